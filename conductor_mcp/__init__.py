@@ -1,0 +1,21 @@
+"""Delegate a coding task, and get a verdict with evidence."""
+
+TYPE_CHECKING = False  # Spares a queued runner the import of typing.
+if TYPE_CHECKING:
+    from conductor_mcp.conductor import BlockingConductor, Conductor
+    from conductor_mcp.records.errors import Refused
+    from conductor_mcp.records.evidence import Verdict
+    from conductor_mcp.records.settings import Settings
+    from conductor_mcp.records.status import Event, RunStatus
+
+__version__ = "0.1.0"
+__all__ = ["BlockingConductor", "Conductor", "Event", "Refused", "RunStatus", "Settings", "Verdict"]
+
+
+def __getattr__(name: str) -> object:
+    """Import on first use, since every process of ours starts by importing this package."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from importlib import import_module
+
+    return getattr(import_module("conductor_mcp.conductor"), name)

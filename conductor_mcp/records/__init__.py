@@ -1,0 +1,1 @@
+"""The pydantic models. They import nothing else of ours."""

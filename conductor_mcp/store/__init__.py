@@ -1,0 +1,1 @@
+"""Run directories, and the index and lessons made from them."""

@@ -1,0 +1,1 @@
+"""The machine: files, locks, processes, tmux and the sandbox."""
