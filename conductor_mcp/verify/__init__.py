@@ -1,0 +1,1 @@
+"""Running checks, test integrity and the verdict rule."""

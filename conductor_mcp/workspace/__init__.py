@@ -1,0 +1,1 @@
+"""Snapshot, checkout, diff and apply."""

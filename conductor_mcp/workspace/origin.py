@@ -1,0 +1,81 @@
+"""What the user's own repository says about the workspace. It is only ever read."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from conductor_mcp.records.errors import Refused
+from conductor_mcp.records.settings import Settings
+from conductor_mcp.system.environment import require
+from conductor_mcp.workspace.git import Git, GitError
+
+
+def users_git(workspace: Path, settings: Settings) -> Git:
+    env = {k: v for k, v in settings.env.items() if k in ("XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL")}
+    env |= {"HOME": str(settings.home), "GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1"}
+    # Reading the index would otherwise start the repository's file monitor.
+    env |= {"GIT_CONFIG_PARAMETERS": "'core.fsmonitor=false' 'safe.directory=*'"}
+    return Git(require("git", settings), workspace, env)
+
+
+async def resolve_base(git: Git, ref: str) -> str:
+    """The commit that `ref` names now, since a branch may move while the run is queued."""
+    try:
+        return await git.line("rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}")
+    except GitError:
+        message = f"base {ref!r} is no commit in {git.cwd}. Give a branch, tag or commit id."
+        raise Refused("invalid_argument", message) from None
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Empty for a plain folder."""
+
+    tracked: list[str] = field(default_factory=list)
+    ignore_rules: str = ""
+    """Those that come from outside the workspace: global, info/exclude and parent folders'."""
+    git_dir: Path | None = None
+    head: str | None = None
+    """Only where the workspace is the whole repository, so that its history fits."""
+
+    @classmethod
+    async def read(cls, git: Git) -> "Origin":
+        workspace = git.cwd
+        if not any((folder / ".git").exists() for folder in (workspace, *workspace.parents)):
+            return cls()
+        try:
+            query = ("--show-toplevel", "--git-common-dir", "--revs-only", "HEAD")
+            top, common, *head = (await git.line("rev-parse", *query)).split("\n")
+        except GitError:  # A .git that is no repository.
+            return cls()
+        tracked = await git.names("ls-files", "-z", "--recurse-submodules")
+        if Path(top) != workspace and not tracked:  # A plain folder that happens to lie in one.
+            return cls()
+        git_dir = (workspace / common).resolve()
+        default = Path(git.env.get("XDG_CONFIG_HOME") or f"{git.env['HOME']}/.config", "git/ignore")
+        excludes = await git.line("config", "--path", "--default", default, "core.excludesFile")
+        rules = [*_lines(workspace / excludes), *_rules_from_above(workspace, Path(top), git_dir)]
+        whole = head and Path(top) == workspace
+        return cls(tracked, "\n".join(rules), git_dir, head[0] if whole else None)
+
+
+def _rules_from_above(workspace: Path, top: Path, git_dir: Path) -> Iterator[str]:
+    """Ignore rules of the enclosing repository, rewritten to hold from the workspace down."""
+    above = [folder for folder in reversed(workspace.parents) if folder.is_relative_to(top)]
+    for folder, file in [(top, git_dir / "info/exclude"), *((f, f / ".gitignore") for f in above)]:
+        descent = workspace.relative_to(folder).parts
+        for line in _lines(file):
+            sign, pattern = ("!", line[1:]) if line.startswith("!") else ("", line)
+            if "/" not in pattern.rstrip("/") or pattern.startswith("**/"):
+                yield line
+                continue
+            parts = pattern.lstrip("/").split("/")
+            for name in descent:
+                if parts and parts[0] != "**":
+                    parts = parts[1:] if parts[0] and Path(name).match(parts[0]) else []
+            if any(parts):
+                yield f"{sign}/{'/'.join(parts)}"
+
+
+def _lines(file: Path) -> list[str]:
+    return file.read_text("utf-8-sig", "surrogateescape").splitlines() if file.is_file() else []

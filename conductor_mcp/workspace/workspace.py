@@ -1,0 +1,66 @@
+"""The user's folder, as one run sees it."""
+
+import os
+import re
+from collections.abc import Collection
+from pathlib import Path
+
+from conductor_mcp.records.settings import Settings
+from conductor_mcp.store.layout import RunFolder
+from conductor_mcp.system.files import locked
+from conductor_mcp.workspace.origin import Origin, users_git
+from conductor_mcp.workspace.scan import DEPENDENCY_FOLDERS, Scanner
+from conductor_mcp.workspace.trees import Trees
+
+
+class Workspace:
+    def __init__(self, path: Path, run: RunFolder, settings: Settings) -> None:
+        self.path = path
+        self.settings = settings.of_workspace(path)
+        self.users_git = users_git(path, settings)
+        self.trees = Trees(self.users_git.program, run.state.of_workspace(path), run.work)
+        self.origin = Origin()
+        own = [*self.settings.carry, *self.settings.dependencies]
+        self.scanner = Scanner(
+            self.trees,
+            rules=run.work / "ignore-rules",
+            never=[f"/{name.strip('/')}" for name in own],
+            max_files=settings.max_workspace_files,
+            max_bytes=settings.max_workspace_gb * 1e9,
+        )
+        self._index = self.trees.folder / "index"
+
+    async def survey(self) -> None:
+        self.origin = await Origin.read(self.users_git)
+        self.scanner.rules.write_bytes(os.fsencode(self.origin.ignore_rules))
+
+    async def snapshot(self, keep: Collection[str] = ()) -> str:
+        """The tree of what the user sees now: committed, changed and untracked files alike."""
+        await self.survey()
+        async with locked(self.trees.folder / "snapshot.lock"):
+            # Only a git that was killed with its runner leaves this, since we hold the lock.
+            self._index.with_suffix(".lock").unlink(missing_ok=True)
+            return await self.scanner.record(self.path, self._index, [*self.origin.tracked, *keep])
+
+    async def dependencies(self) -> list[str]:
+        """The ignored folders that hold installed packages, as of the last snapshot."""
+        found = [name.strip("/") for name in self.settings.dependencies]
+        for name in await self.scanner.ignored(self.path, self._index):
+            path = self.path / name
+            if path.name in DEPENDENCY_FOLDERS or os.path.exists(path / "pyvenv.cfg"):
+                found.append(name.rstrip("/"))
+        return [name for name in dict.fromkeys(found) if (self.path / name).is_dir()]
+
+    def carried(self) -> list[str]:
+        """The ignored files that the settings ask to copy into each checkout."""
+        paths = (p for pattern in self.settings.carry for p in self.path.glob(pattern.strip("/")))
+        return [str(path.relative_to(self.path)) for path in paths]
+
+    def editable_paths(self, venv: str) -> list[Path]:
+        """Where an environment's editable installs point, relative to the workspace."""
+        found = []
+        for file in (self.path / venv).glob("lib/python*/site-packages/*.pth"):
+            for line in re.findall(r"^/.*", file.read_text(errors="replace"), re.MULTILINE):
+                if Path(line).is_relative_to(self.path):
+                    found.append(Path(line).relative_to(self.path))
+        return found
