@@ -1,0 +1,241 @@
+"""The one idea of an agent: given a seat, a prompt and a model, it returns a valid instance."""
+
+import mmap
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar, TypeVar
+
+import anyio
+from pydantic import ValidationError
+
+from conductor_mcp.agents.channel import Channel
+from conductor_mcp.agents.schema import Json
+from conductor_mcp.records.answers import Answer
+from conductor_mcp.records.base import AgentName, Role
+from conductor_mcp.records.errors import Fault, explain
+from conductor_mcp.records.settings import Settings
+from conductor_mcp.records.status import Event, EventKind, Usage
+from conductor_mcp.records.steps import Conversation
+from conductor_mcp.system.environment import find
+from conductor_mcp.system.sandbox import Sandbox
+from conductor_mcp.system.text import clip, one_line
+
+A = TypeVar("A", bound=Answer)
+MAX_ANSWERS = 3
+MAX_ADVISOR_STEPS = 150
+
+
+class NoValidAnswer(Fault):
+    def __init__(self, title: str, problem: str) -> None:
+        super().__init__("agent_crashed", f"{title} gave no valid answer: {problem}")
+        self.transient = False
+
+
+@dataclass(frozen=True)
+class Seat:
+    """Where an agent works, as what, and whom it tells."""
+
+    role: Role
+    sandbox: Sandbox
+    private: Path
+    """A folder for the agent's launch files, which its commands cannot write."""
+    settings: Settings
+    emit: Callable[[Event], None]
+    spend: Callable[[Usage], None]
+    save: Callable[[Conversation], object] = lambda _: None
+    model: str | None = None
+
+    @property
+    def writes(self) -> bool:
+        """Any other role is read-only, and loads no instructions from the project."""
+        return self.role == "worker"
+
+
+class Agent(ABC):
+    name: ClassVar[AgentName]
+    title: ClassVar[str]
+    install_hint: ClassVar[str]
+    login_hint: ClassVar[str]
+    needs: ClassVar[Sequence[str]] = ()
+    """Programs that the agent's own sandbox needs on Linux."""
+
+    def __init__(self, seat: Seat, conversation: Conversation | None = None) -> None:
+        executable = self.locate(seat.settings)
+        if executable is None:
+            raise Fault("agent_unavailable", self.not_found())
+        self.seat = seat
+        self.executable = executable
+        self.conversation = conversation or Conversation()
+        self.commands: dict[str, bool] = {}
+        self._channel: Channel | None = None
+        self._running: dict[str, str] = {}
+        self._stall = anyio.CancelScope()
+        self._steps = self._refusals = 0
+
+    @classmethod
+    def locate(cls, settings: Settings) -> str | None:
+        return find(getattr(settings, f"{cls.name}_bin") or cls.name, settings)
+
+    @classmethod
+    def not_found(cls) -> str:
+        return f"{cls.title} was not found. {cls.install_hint}"
+
+    @classmethod
+    def usable(cls, settings: Settings) -> bool:
+        """Whether it is worth starting. A login can be kept where we cannot see it."""
+        return cls.locate(settings) is not None
+
+    @classmethod
+    @abstractmethod
+    def key_names(cls, settings: Settings) -> list[str]:
+        """The variables from which it may take a key."""
+
+    @classmethod
+    @abstractmethod
+    def login_files(cls, settings: Settings) -> list[Path]:
+        """The files that may hold its login, which no command may read."""
+
+    @classmethod
+    def has_login(cls, settings: Settings) -> bool:
+        return any(map(settings.env.get, cls.key_names(settings)))
+
+    @abstractmethod
+    async def _launch(self, answer: type[Answer]) -> Channel:
+        """Start the process, and wait for nothing."""
+
+    @abstractmethod
+    async def _turn(self, channel: Channel, prompt: str, answer: type[Answer]) -> object:
+        """Run one turn to its end, and return what was handed in, if anything."""
+
+    @abstractmethod
+    async def _steer(self, channel: Channel, text: str) -> bool:
+        """Pass text into the running turn, if one is running."""
+
+    @abstractmethod
+    def _transcripts(self) -> Iterable[Path]:
+        """The agent's own files on this conversation."""
+
+    def interface(self) -> tuple[list[str], dict[str, str]] | None:
+        """The command and environment that open the conversation for a person, if there is one."""
+        return None
+
+    async def start(self, answer: type[Answer]) -> Channel:
+        """Start the process early, so that it is ready by the time it is asked."""
+        if self._channel is None:
+            if self.conversation.id and not any(self._transcripts()):
+                self.conversation = Conversation()  # It ended before anything was saved.
+            self.seat.private.mkdir(parents=True, exist_ok=True)
+            self._channel = await self._launch(answer)
+        return self._channel
+
+    async def ask(
+        self, prompt: str, answer: type[A], check: Callable[[A], str | None] = lambda _: None
+    ) -> A:
+        """Send the prompt, and send back an answer that is invalid or that `check` objects to."""
+        self._steps = 0
+        for _ in range(MAX_ANSWERS):
+            handed_in = await self._supervised_turn(prompt, answer)
+            problem: str | None = "nothing was handed in"
+            try:
+                if handed_in is not None:
+                    as_text = isinstance(handed_in, str)
+                    parse = answer.model_validate_json if as_text else answer.model_validate
+                    instance = parse(handed_in)  # type: ignore[arg-type]
+                    if (problem := check(instance)) is None:
+                        return instance
+            except ValidationError as error:
+                problem = explain(error)
+            self._tell("invalid", f"Sent the answer back: {problem}")
+            how = self._how_to_answer(answer)
+            prompt = f"Your answer cannot be used: {problem}. Hand it in again, whole, {how}."
+        raise NoValidAnswer(self.title, str(problem))
+
+    async def steer(self, text: str) -> bool:
+        return self._channel is not None and await self._steer(self._channel, text)
+
+    def remembers(self, text: str) -> bool:
+        """Whether the saved conversation holds this ASCII text."""
+        for path in self._transcripts() if self.conversation.id else ():
+            if path.stat().st_size:
+                with path.open("rb") as f, mmap.mmap(f.fileno(), 0, prot=mmap.PROT_READ) as content:
+                    if content.find(text.encode()) >= 0:
+                        return True
+        return False
+
+    async def forget(self) -> None:
+        """Make the next `ask` open a fresh conversation."""
+        await self.close()
+        self.conversation = Conversation()
+
+    async def close(self) -> None:
+        """End the process. The next `ask` starts another, on the same conversation."""
+        channel, self._channel = self._channel, None
+        self._running.clear()
+        if channel:
+            await channel.close(grace=self.seat.writes)
+
+    def _how_to_answer(self, answer: type[Answer]) -> str:
+        return f"as your structured final answer ({answer.tool})"
+
+    async def _supervised_turn(self, prompt: str, answer: type[Answer]) -> object:
+        channel = await self.start(answer)
+        self._running.clear()
+        with anyio.CancelScope() as self._stall:
+            self._progress()
+            return await self._turn(channel, prompt, answer)
+        limit = self.seat.settings.stall_seconds
+        raise Fault("stalled", f"{self.title} used no tool and gave no answer for {limit:g} s.")
+
+    def _dispatch(self, handle: Callable[[Json], None], message: Json) -> None:
+        try:
+            handle(message)
+        except (LookupError, TypeError, AttributeError, ValueError):
+            return  # An event in a shape that this version does not know.
+
+    def _progress(self) -> None:
+        """Only tool use is progress; talk is not. A command may be quiet for as long as it runs."""
+        limit = float("inf") if self._running else self.seat.settings.stall_seconds
+        self._stall.deadline = anyio.current_time() + limit
+        self._refusals = 0
+
+    def _tell(self, kind: EventKind, text: str, ok: bool | None = None) -> None:
+        text = clip(self.seat.sandbox.environment.redact(text), 2000)
+        self.seat.emit(Event(source=self.seat.role, agent=self.name, kind=kind, text=text, ok=ok))
+
+    def _used_tool(self, kind: EventKind, text: str) -> None:
+        self._steps += 1
+        if not self.seat.writes and self._steps > MAX_ADVISOR_STEPS:
+            raise NoValidAnswer(self.title, f"it took more than {MAX_ADVISOR_STEPS} steps")
+        self._progress()
+        self._tell(kind, text.removeprefix(f"{self.seat.sandbox.root}/"))
+
+    def _command_started(self, call_id: str, command: str) -> None:
+        self._running[call_id] = command
+        self._used_tool("command", command)
+
+    def _command_ended(self, call_id: str, output: str, succeeded: bool) -> None:
+        command = self._running.pop(call_id, None)
+        self._progress()
+        if command is None:
+            return
+        if not self.commands and output.startswith(("bwrap: ", "sandbox-exec: ")):
+            cause = f"{self.title}'s sandbox cannot start: {one_line(output)}"
+            raise Fault("agent_unavailable", f"{cause}. Run: conductor-mcp doctor")
+        self.commands[self.seat.sandbox.environment.redact(command[:2000])] = succeeded
+        self._tell("output", output, succeeded)
+
+    def _retrying(self, cause: str, status: int | None) -> None:
+        self._tell("retry", f"Retrying the model: {cause}")
+        # One refusal may be a token that is being renewed. The agents would retry for minutes.
+        self._refusals += status == 401
+        if self._refusals > 1:
+            raise self._auth_fault(cause)
+
+    def _auth_fault(self, cause: str) -> Fault:
+        return Fault("auth", f"{self.title} cannot log in: {one_line(cause)}. {self.login_hint}")
+
+    def _joined(self, conversation_id: str) -> None:
+        self.conversation.id = conversation_id
+        self.seat.save(self.conversation)

@@ -1,0 +1,237 @@
+"""Claude Code, headless, over stream-json."""
+
+import json
+import time
+import uuid
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+import anyio
+
+from conductor_mcp.agents.base import Agent
+from conductor_mcp.agents.channel import Channel
+from conductor_mcp.agents.schema import Json, schema_of
+from conductor_mcp.records.answers import Answer
+from conductor_mcp.records.errors import Fault
+from conductor_mcp.records.settings import Settings
+from conductor_mcp.records.status import Usage
+from conductor_mcp.system.files import write_atomically
+from conductor_mcp.system.text import one_line
+
+_HEADLESS = (
+    *("-p", "--input-format", "stream-json", "--output-format", "stream-json", "--verbose"),
+    *("--replay-user-messages", "--permission-prompts", "none"),
+)
+_KEPT_SETTINGS = (
+    *("model", "modelOverrides", "effortLevel", "alwaysThinkingEnabled", "apiKeyHelper"),
+    *("awsAuthRefresh", "awsCredentialExport", "gcpAuthRefresh", "forceLoginMethod"),
+)
+"""What `--restricted` drops along with the user's hooks and permissions, and we put back."""
+_KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN")
+_CLOUDS = ("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY")
+
+
+def _folder(settings: Settings) -> Path:
+    return Path(settings.env.get("CLAUDE_CONFIG_DIR") or settings.home / ".claude").expanduser()
+
+
+def _user_settings(settings: Settings) -> Json:
+    # Claude Code itself passes over a settings file that it cannot parse.
+    with suppress(OSError, ValueError, TypeError):
+        return dict(json.loads((_folder(settings) / "settings.json").read_text("utf-8-sig")))
+    return {}
+
+
+class Claude(Agent):
+    name = "claude"
+    title = "Claude Code"
+    install_hint = (
+        "Install it (npm install -g @anthropic-ai/claude-code) or set CONDUCTOR_CLAUDE_BIN."
+    )
+    login_hint = "Run `claude auth login`, or check ANTHROPIC_API_KEY."
+    needs = ("socat",)
+
+    _unheard: set[str] | None = None
+    """Messages sent in this turn that Claude Code has not taken up yet."""
+    _error = ""
+    _resets_at: float | None = None
+
+    @classmethod
+    def key_names(cls, settings: Settings) -> list[str]:
+        return list(_KEYS)
+
+    @classmethod
+    def login_files(cls, settings: Settings) -> list[Path]:
+        return [
+            _folder(settings) / n for n in (".credentials.json", "settings.json", ".claude.json")
+        ]
+
+    @classmethod
+    def has_login(cls, settings: Settings) -> bool:
+        saved, account = _user_settings(settings), settings.home / ".claude.json"
+        return (
+            any(map((settings.env | saved.get("env", {})).get, (*_KEYS, *_CLOUDS)))
+            or "apiKeyHelper" in saved
+            or (_folder(settings) / ".credentials.json").exists()
+            or (account.exists() and b'"oauthAccount"' in account.read_bytes())
+        )
+
+    def interface(self) -> tuple[list[str], dict[str, str]]:
+        return self._command()
+
+    async def close(self) -> None:
+        if self._channel and self._unheard is not None:
+            # Usage is reported only at a turn's end, so end the turn before the process.
+            with anyio.move_on_after(0.3, shield=True), suppress(Fault):
+                request = {"type": "control_request", "request_id": "stop"}
+                await self._channel.send(request | {"request": {"subtype": "interrupt"}})
+                while (event := await self._channel.receive()).get("type") != "result":
+                    pass
+                self._dispatch(self._count, event)
+        self._unheard = None
+        await super().close()
+
+    async def _launch(self, answer: type[Answer]) -> Channel:
+        argv, env = self._command(*_HEADLESS, "--json-schema", json.dumps(schema_of(answer)))
+        return await Channel.open(self.title, argv, env, self.seat.sandbox.checkout)
+
+    def _command(self, *options: str) -> tuple[list[str], dict[str, str]]:
+        seat, sandbox = self.seat, self.seat.sandbox
+        saved = _user_settings(seat.settings)
+        saved_env = {name: str(value) for name, value in saved.get("env", {}).items()}
+        env = {"CLAUDE_CODE_MAX_RETRIES": "5"} | sandbox.agent_env | saved_env
+        env |= {"CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1", "DISABLE_AUTOUPDATER": "1"}
+        if sandbox.mounts:
+            env["CLAUDE_CODE_TMPDIR"] = str(sandbox.tmp)
+        else:  # It makes sockets there, and the scratch folder's own path is too long for one.
+            env["TMPDIR"] = sandbox.environment.variables.get("TMPDIR", "/tmp")
+        argv = [self.executable, *options, "--restricted", "--strict-mcp-config"]
+        if seat.writes:
+            env["CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD"] = "1"
+            argv += ["--tools", "Bash,Read,Edit,Write,Glob,Grep", "--add-dir", str(sandbox.root)]
+            argv += ["--permission-mode", "acceptEdits"]
+        else:
+            env["CLAUDE_CODE_DISABLE_CLAUDE_MDS"] = "1"
+            argv += ["--tools", "Read,Glob,Grep", "--permission-mode", "dontAsk"]
+            argv += ["--disable-slash-commands", "--no-session-persistence"]
+        if seat.model:
+            argv.append(f"--model={seat.model}")
+        if self.conversation.id:
+            argv += ["--resume", self.conversation.id]
+        else:
+            self._joined(str(uuid.uuid4()))
+            argv += ["--session-id", str(self.conversation.id)]
+        # In a file, since a key helper's command may hold the key itself.
+        file = seat.private / "settings.json"
+        write_atomically(file, json.dumps(self._settings(saved, env)).encode(), durable=False)
+        argv += ["--settings", str(file)]
+        return sandbox.around_agent(argv, sandbox.root, [seat.private]), env
+
+    def _settings(self, saved: Json, env: dict[str, str]) -> Json:
+        sandbox = self.seat.sandbox
+        settings = {name: saved[name] for name in _KEPT_SETTINGS if name in saved}
+        settings["permissions"] = {"deny": saved.get("permissions", {}).get("deny", [])}
+        if not self.seat.writes:
+            return settings
+        # Bash may run unasked only because the sandbox below confines it, or fails the launch.
+        settings["permissions"]["allow"] = ["Bash"]
+        secrets = type(sandbox.environment)(env, sandbox.environment.key_names).secrets
+        settings["sandbox"] = {
+            "enabled": sandbox.confines,
+            "failIfUnavailable": sandbox.confines,
+            "autoAllowBashIfSandboxed": True,
+            "allowUnsandboxedCommands": False,
+            "filesystem": {
+                "denyRead": [str(path) for path in (*sandbox.unreadable, self.seat.private)],
+                "allowWrite": [str(sandbox.tmp)],
+            },
+            "credentials": {"envVars": [{"name": name, "mode": "deny"} for name in secrets]},
+            "network": {"allowedDomains": ["*"] if sandbox.network else []},
+        }
+        return settings
+
+    async def _turn(self, channel: Channel, prompt: str, answer: type[Answer]) -> object:
+        self._unheard, self._error = set(), ""
+        await self._steer(channel, prompt)
+        first = set(self._unheard)
+        while True:
+            event = await channel.receive()
+            self._dispatch(self._observe, event)
+            if event.get("type") != "result":
+                continue
+            self._dispatch(self._count, event)
+            # A message that came too late for this turn starts another by itself.
+            if event.get("is_error") or self._unheard <= first:
+                self._unheard = None
+                if event.get("is_error"):  # API failures have subtype "success".
+                    raise self._failure(event)
+                return event.get("structured_output")
+
+    async def _steer(self, channel: Channel, text: str) -> bool:
+        if self._unheard is None:
+            return False
+        self._unheard.add(message_id := str(uuid.uuid4()))
+        message = {"role": "user", "content": text}
+        await channel.send({"type": "user", "uuid": message_id, "message": message})
+        return True
+
+    def _transcripts(self) -> Iterable[Path]:
+        return _folder(self.seat.settings).glob(f"projects/*/{self.conversation.id}.jsonl")
+
+    def _observe(self, event: Json) -> None:
+        match event:
+            case {"type": "user", "isReplay": True, "uuid": heard} if self._unheard:
+                self._unheard.discard(heard)
+            case {"type": "assistant", "error": error}:
+                self._error = error
+            case {"type": "assistant" | "user", "message": {"content": [*blocks]}}:
+                for block in blocks:
+                    self._observe_block(block, event["type"])
+            case {"type": "system", "subtype": "api_retry"}:
+                status = event.get("error_status")
+                self._retrying(f"{event.get('error')} ({status or 'no connection'})", status)
+            case {"type": "rate_limit_event", "rate_limit_info": {"resetsAt": resets_at}}:
+                self._resets_at = float(resets_at)
+
+    def _observe_block(self, block: Json, speaker: str) -> None:
+        match block:
+            case {"type": "text", "text": str(text)} if speaker == "assistant":
+                self._tell("said", text)
+            case {"type": "tool_use", "name": "Bash", "input": {"command": str(command)}}:
+                self._command_started(block["id"], command)
+            case {"type": "tool_use", "name": "Edit" | "Write", "input": {"file_path": str(path)}}:
+                self._used_tool("edit", path)
+            case {"type": "tool_use", "name": "StructuredOutput"}:
+                self._progress()
+            case {"type": "tool_use", "name": name, "input": given}:
+                self._used_tool("read", given.get("file_path") or given.get("pattern") or name)
+            case {"type": "tool_result", "tool_use_id": call_id}:
+                self._command_ended(call_id, str(block.get("content")), not block.get("is_error"))
+
+    def _count(self, result: Json) -> None:
+        usage, total = result["usage"], float(result["total_cost_usd"])
+        billed = self.conversation.billed_usd
+        self.conversation.billed_usd = total
+        self.seat.save(self.conversation)
+        self.seat.spend(
+            Usage(
+                input_tokens=usage["input_tokens"] + usage.get("cache_creation_input_tokens", 0),
+                cached_tokens=usage.get("cache_read_input_tokens", 0),
+                output_tokens=usage["output_tokens"],
+                cost_usd=total - billed if total >= billed else total,
+            )
+        )
+
+    def _failure(self, result: Json) -> Fault:
+        cause = one_line(str(result.get("result") or result.get("errors") or result.get("subtype")))
+        if self._error == "authentication_failed" or result.get("api_error_status") == 401:
+            return self._auth_fault(cause)
+        if self._error in ("rate_limit", "billing_error"):
+            when = time.gmtime(self._resets_at)
+            resets = time.strftime(" It resets at %Y-%m-%d %H:%M UTC.", when)
+            return Fault(
+                "quota",
+                f"{self.title} is out of quota: {cause}.{resets if self._resets_at else ''}",
+            )
+        return Fault("agent_crashed", f"{self.title} failed: {cause}")

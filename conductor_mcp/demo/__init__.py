@@ -1,0 +1,1 @@
+"""The scripted model that the demo, the tests and the benchmark share."""
