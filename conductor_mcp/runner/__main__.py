@@ -1,0 +1,37 @@
+"""The runner's first stage: take the run, wait for its turn, and only then load the rest."""
+
+import gc
+import json
+import socket
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+from conductor_mcp.runner.queue import join, wait_for_turn
+from conductor_mcp.store.layout import RunFolder, StateFolder
+from conductor_mcp.system.files import lock
+from conductor_mcp.system.terminal import ignore_typing
+
+
+def main(launcher_address: str) -> None:
+    ignore_typing()
+    with ExitStack() as held:
+        with socket.socket(socket.AF_UNIX) as launcher:
+            launcher.connect(launcher_address)
+            handoff = json.loads(launcher.makefile("rb").readline())
+            settings = handoff["settings"]
+            run = RunFolder(StateFolder(Path(settings["state_dir"])), handoff["run_id"])
+            held.enter_context(lock(run.runner_lock))
+            if not handoff["after"]:
+                join(run)
+            launcher.sendall(b".")
+        slot = wait_for_turn(run, handoff["after"], settings["max_parallel"], handoff["deadline"])
+
+        gc.disable()  # Imports make no garbage, and looking for it costs a fifth of their time.
+        from conductor_mcp.runner.lifecycle import live
+
+        live(run.id, settings, slot, release=held.close)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
