@@ -233,7 +233,14 @@ class Conductor:
 
     @_call
     async def list_runs(
-        self, /, *, offset: int = 0, limit: int = 20, wait_seconds: float = 0, **filters: Any
+        self,
+        /,
+        *,
+        offset: int = 0,
+        limit: int = 20,
+        wait_seconds: float = 0,
+        unfinished_first: bool = False,
+        **filters: Any,
     ) -> RunList:
         """Runs that match the fields of `Filter`, newest first.
 
@@ -245,7 +252,9 @@ class Conductor:
             named = [Run(self._state, run_id) for run_id in wanted.run_ids]
             unfinished = named or await to_thread.run_sync(history.unfinished, wanted)
             await self._wait_for_any(unfinished, wait_seconds)
-        runs, total = await to_thread.run_sync(history.page, wanted, offset, limit)
+        runs, total = await to_thread.run_sync(
+            history.page, wanted, offset, limit, unfinished_first
+        )
         summaries = []
         for run in runs:
             with suppress(Refused):  # One damaged run must not hide the others.

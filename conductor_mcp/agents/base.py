@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from conductor_mcp.agents.channel import Channel
 from conductor_mcp.agents.schema import Json
-from conductor_mcp.records.answers import Answer
+from conductor_mcp.records.answers import Answer, Receipt
 from conductor_mcp.records.base import AgentName, Role
 from conductor_mcp.records.errors import Fault, explain
 from conductor_mcp.records.settings import Settings
@@ -106,6 +106,10 @@ class Agent(ABC):
         """Start the process, and wait for nothing."""
 
     @abstractmethod
+    async def _greet(self, channel: Channel) -> None:
+        """See that the process is up and has a login, without asking the model anything."""
+
+    @abstractmethod
     async def _turn(self, channel: Channel, prompt: str, answer: type[Answer]) -> object:
         """Run one turn to its end, and return what was handed in, if anything."""
 
@@ -151,6 +155,19 @@ class Agent(ABC):
             how = self._how_to_answer(answer)
             prompt = f"Your answer cannot be used: {problem}. Hand it in again, whole, {how}."
         raise NoValidAnswer(self.title, str(problem))
+
+    async def try_out(self) -> None:
+        """Start and stop, exactly as for a run. Raises Fault if a run could not."""
+        try:
+            with anyio.move_on_after(30):
+                await self._greet(await self.start(Receipt))
+                return
+            raise Fault("agent_unavailable", f"{self.title} does not answer. {self.install_hint}")
+        except Fault as fault:
+            hint = f". It may be too old. {self.install_hint}" if fault.transient else ""
+            raise Fault(fault.code, f"{fault}{hint}") from None
+        finally:
+            await self.close()
 
     async def steer(self, text: str) -> bool:
         return self._channel is not None and await self._steer(self._channel, text)

@@ -43,6 +43,12 @@ def _user_settings(settings: Settings) -> Json:
     return {}
 
 
+async def _control(channel: Channel, what: str) -> None:
+    await channel.send(
+        {"type": "control_request", "request_id": what, "request": {"subtype": what}}
+    )
+
+
 class Claude(Agent):
     name = "claude"
     title = "Claude Code"
@@ -84,8 +90,7 @@ class Claude(Agent):
         if self._channel and self._unheard is not None:
             # Usage is reported only at a turn's end, so end the turn before the process.
             with anyio.move_on_after(0.3, shield=True), suppress(Fault):
-                request = {"type": "control_request", "request_id": "stop"}
-                await self._channel.send(request | {"request": {"subtype": "interrupt"}})
+                await _control(self._channel, "interrupt")
                 while (event := await self._channel.receive()).get("type") != "result":
                     pass
                 self._dispatch(self._count, event)
@@ -150,6 +155,13 @@ class Claude(Agent):
             "network": {"allowedDomains": ["*"] if sandbox.network else []},
         }
         return settings
+
+    async def _greet(self, channel: Channel) -> None:
+        await _control(channel, "initialize")
+        while (await channel.receive()).get("type") != "control_response":
+            pass
+        if not self.has_login(self.seat.settings):
+            raise self._auth_fault("it is logged out")
 
     async def _turn(self, channel: Channel, prompt: str, answer: type[Answer]) -> object:
         self._unheard, self._error = set(), ""

@@ -73,8 +73,9 @@ class Codex(Agent):
     @classmethod
     def has_login(cls, settings: Settings) -> bool:
         config = _config(_folder(settings))
-        provider = config.get("model_providers", {}).get(config.get("model_provider"))
-        if provider and not provider.get("requires_openai_auth"):
+        name = config.get("model_provider", "openai")
+        provider = config.get("model_providers", {}).get(name, {})
+        if name != "openai" and not provider.get("requires_openai_auth"):
             return "env_key" not in provider or bool(settings.env.get(provider["env_key"]))
         in_keyring = config.get("cli_auth_credentials_store") in ("keyring", "auto")
         return in_keyring or (_folder(settings) / "auth.json").exists()
@@ -138,7 +139,7 @@ class Codex(Agent):
         unconfined = self.seat.writes and not self.seat.sandbox.confines
         return ":danger-full-access" if unconfined else _PROFILE
 
-    async def _open_thread(self, channel: Channel) -> str:
+    async def _greet(self, channel: Channel) -> None:
         client = {"name": "conductor-mcp", "version": __version__}
         capabilities = {"experimentalApi": True}  # For naming the permission profile.
         await channel.call("initialize", {"clientInfo": client, "capabilities": capabilities})
@@ -146,6 +147,11 @@ class Codex(Agent):
         account = await channel.call("account/read", {})
         if account.get("requiresOpenaiAuth") and not account.get("account"):
             raise self._auth_fault("it is logged out")
+        if not (account.get("account") or self.has_login(self.seat.settings)):
+            raise self._auth_fault("its provider's key variable is not set")
+
+    async def _open_thread(self, channel: Channel) -> str:
+        await self._greet(channel)
         loaded = await channel.call("config/read", {"cwd": str(self.seat.sandbox.root)})
         servers = loaded.get("config", {}).get("mcp_servers") or {}
         # No `cwd`: with one, Codex saves the folder as trusted in the user's config.

@@ -23,6 +23,7 @@ _VIEW_DIFF_BYTES = 1_000_000
 _SCREEN_ROWS = 50
 _FILES: dict[Section, str] = {
     "request": "request.json",
+    "status": "status.json",
     "plan": "plan.json",
     "verdict": "verdict.json",
     "diff": "changes.patch",
@@ -86,6 +87,7 @@ def summary_of(run: Run, status: StoredStatus) -> RunSummary:
         workspace=str(request.workspace),
         created=request.created,
         title=one_line(request.prompt, 80),
+        activity=one_line(status.activity, 80),
     )
 
 

@@ -46,6 +46,7 @@ class RunSummary(Model):
     workspace: str
     created: datetime
     title: str
+    activity: str
 
 
 class RunList(Model):

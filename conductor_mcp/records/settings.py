@@ -17,6 +17,10 @@ def _path_list(value: Any) -> Any:
     return list(filter(None, value.split(os.pathsep))) if isinstance(value, str) else value
 
 
+def _names(value: Any) -> Any:
+    return value.replace(",", " ").split() if isinstance(value, str) else value
+
+
 def xdg_folder(environ: Mapping[str, str], kind: str, default: str) -> Path:
     given = Path(environ.get(f"XDG_{kind}_HOME", ""))
     return given if given.is_absolute() else Path(environ.get("HOME") or Path.home(), default)
@@ -70,6 +74,7 @@ class Settings(Table):
     dsh_context_tokens: int = Field(128_000, ge=8000)
     http_token: str | None = Field(None, repr=False)
     allowed_roots: Annotated[list[AbsolutePath], BeforeValidator(_path_list)] = []
+    allowed_hosts: Annotated[list[str], BeforeValidator(_names)] = []
     prices: dict[AgentName, Price] = {}
     workspaces: dict[AbsolutePath, WorkspaceSettings] = {}
     env: dict[str, str] = Field({}, repr=False)

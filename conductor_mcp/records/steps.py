@@ -1,7 +1,12 @@
 """The records that let a new runner go on where another stopped."""
 
+from datetime import datetime
+
+from pydantic import Field
+
 from conductor_mcp.records.answers import Comparison, PeerPlan, Plan, Review
-from conductor_mcp.records.base import Record
+from conductor_mcp.records.base import Record, now
+from conductor_mcp.records.status import RunStatus
 
 
 class Snapshot(Record):
@@ -53,6 +58,13 @@ class FollowUp(Record):
     """follow-up.json: the run that took over this one's conversation."""
 
     run_id: str
+
+
+class HostTask(Record):
+    """task.json: a handle of the MCP tasks extension, with its result once it has one."""
+
+    created: datetime = Field(default_factory=now)
+    result: RunStatus | None = None
 
 
 class Result(Record):

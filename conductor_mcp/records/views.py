@@ -8,7 +8,9 @@ from conductor_mcp.records.evidence import Verdict
 from conductor_mcp.records.request import Request
 from conductor_mcp.records.status import Event, RunStatus
 
-Section = Literal["request", "plan", "attempts", "verdict", "diff", "timeline", "report", "log"]
+Section = Literal[
+    "request", "plan", "attempts", "verdict", "diff", "timeline", "report", "log", "status"
+]
 
 
 class AttemptView(Model):

@@ -58,7 +58,7 @@ async def in_turn(site: Site, names: Sequence[AgentName], compete: Compete) -> V
 
 
 async def race(site: Site, names: Sequence[AgentName], compete: Compete) -> Verdict:
-    """The first accepted verdict. Failing that: a question, a rejection or a fault, in that order."""
+    """The first accepted verdict. Failing that, a question; then a rejection; then a fault."""
     names = [name for name in names if site.journal.candidate(name).outcome != "stopped"]
     endings: list[Verdict | Question | Fault] = []
     over = anyio.Event()

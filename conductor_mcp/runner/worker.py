@@ -69,9 +69,12 @@ class Worker:
         shelf = self._run.attempt(self.name, number)
         attempt, stored = shelf.get(Attempt), shelf.get(StoredReceipt)
         answered = attempt and stored and stored.token == attempt.token
-        if stored and answered and stored.messages_heard == len(self._run.messages()):
-            if not (stored.status == "needs_input" and self._run.take_over_flag.exists()):
-                return stored
+        current = stored and stored.messages_heard == len(self._run.messages())
+        handed_over = (
+            stored and stored.status == "needs_input" and self._run.take_over_flag.exists()
+        )
+        if stored and answered and current and not handed_over:
+            return stored
         if attempt is None or answered:
             attempt = shelf.put(Attempt(token=secrets.token_hex(8)))
         of = f"attempt {number} of {self._site.request.max_attempts}"

@@ -45,12 +45,15 @@ class History:
         self._state = state
         self._file = state.path / "index-1.sqlite"
 
-    def page(self, wanted: Filter, offset: int, limit: int) -> tuple[list[Run], int]:
+    def page(
+        self, wanted: Filter, offset: int, limit: int, unfinished_first: bool = False
+    ) -> tuple[list[Run], int]:
         """Some matching runs, newest first, and how many match in all."""
         where, values = _where(wanted)
+        order = "done, id DESC" if unfinished_first else "id DESC"
         rows, [(total,)] = self._query(
             (
-                f"SELECT id FROM runs WHERE {where} ORDER BY id DESC LIMIT ? OFFSET ?",
+                f"SELECT id FROM runs WHERE {where} ORDER BY {order} LIMIT ? OFFSET ?",
                 [*values, limit, offset],
             ),
             (f"SELECT count(*) FROM runs WHERE {where}", values),

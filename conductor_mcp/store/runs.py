@@ -19,6 +19,7 @@ from conductor_mcp.records.status import Event, EventKind, StoredStatus
 from conductor_mcp.records.steps import (
     Conversation,
     FollowUp,
+    HostTask,
     Landing,
     Result,
     Snapshot,
@@ -48,6 +49,7 @@ FILE_NAMES: dict[type[Record], str] = {
     StoredComparison: "comparison.json",
     Lessons: "lessons.json",
     Retrospective: "retrospective.json",
+    HostTask: "task.json",
     Conversation: "conversation.json",
     Attempt: "attempt.json",
     StoredReceipt: "receipt.json",

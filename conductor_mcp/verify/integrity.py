@@ -83,16 +83,22 @@ async def inspect(changes: Sequence[Change], callers: str, trees: Trees) -> Inte
                 found.added_modules.append(path)
         elif _MANIFEST.search(path) or (change.old and _may_hold_checks(path, callers)):
             unclear.append(change)
+    found.originals |= await _originals_by_content(unclear, trees)
+    return found
+
+
+async def _originals_by_content(unclear: list[Change], trees: Trees) -> dict[str, Entry | None]:
+    originals: dict[str, Entry | None] = {}
     texts = await trees.texts(entry for change in unclear for entry in (change.old, change.new))
     for change in unclear:
         old, new = texts[change.old], texts[change.new]
         if not change.path.endswith(".rs"):
             if _controls_checks(change.path, old, new):
-                found.originals[change.path] = change.old
+                originals[change.path] = change.old
         elif change.old and (restored := with_original_rust_tests(old, new)) is not None:
             blob = await trees.store(restored) if change.new else change.old.blob
-            found.originals[change.path] = Entry(change.old.mode, blob)
-    return found
+            originals[change.path] = Entry(change.old.mode, blob)
+    return originals
 
 
 def _may_hold_checks(path: str, callers: str) -> bool:
@@ -143,7 +149,7 @@ def _runner_part(name: str, text: str) -> dict[str, Any]:
 
 
 def split_rust(source: str) -> tuple[str, list[str]]:
-    """A Rust file's code, and its test items. They share the file, so it cannot be swapped whole."""
+    """A Rust file's code and its test items, which share the file, so it can't be swapped whole."""
     code, tests, position = [], [], 0
     while marker := _RUST_TESTS.search(source, position):
         depth, end = 0, len(source)

@@ -123,15 +123,18 @@ class Dsh(Agent):
         argv = inner.around_command([shell(outer), "-c"])
         return {"argv": argv, "hiddenVariables": list(outer.environment.secrets)}
 
+    async def _greet(self, channel: Channel) -> None:
+        route = profile.provider_of(self.seat.settings).route
+        options = {"cwd": str(self.seat.sandbox.root), "provider": route, "model": self._model}
+        try:
+            await channel.call("initialize", options)
+        except RpcError as error:
+            raise Fault("agent_unavailable", str(error)) from None
+        self._initialized = True
+
     async def _open_session(self, channel: Channel, answer: type[Answer]) -> None:
         if not self._initialized:
-            route = profile.provider_of(self.seat.settings).route
-            options = {"cwd": str(self.seat.sandbox.root), "provider": route, "model": self._model}
-            try:
-                await channel.call("initialize", options)
-            except RpcError as error:
-                raise Fault("agent_unavailable", str(error)) from None
-            self._initialized = True
+            await self._greet(channel)
         tool = {"name": answer.tool, "parameters": schema_of(answer)}
         (self.seat.private / "answer.json").write_text(json.dumps(tool))
         if self.conversation.id:
