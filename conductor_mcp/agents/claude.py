@@ -101,6 +101,10 @@ class Claude(Agent):
         argv, env = self._command(*_HEADLESS, "--json-schema", json.dumps(schema_of(answer)))
         return await Channel.open(self.title, argv, env, self.seat.sandbox.checkout)
 
+    @property
+    def _tools(self) -> list[str]:
+        return ["Read", "Glob", "Grep", *(["Bash", "Edit", "Write"] if self.seat.writes else [])]
+
     def _command(self, *options: str) -> tuple[list[str], dict[str, str]]:
         seat, sandbox = self.seat, self.seat.sandbox
         saved = _user_settings(seat.settings)
@@ -112,13 +116,14 @@ class Claude(Agent):
         else:  # It makes sockets there, and the scratch folder's own path is too long for one.
             env["TMPDIR"] = sandbox.environment.variables.get("TMPDIR", "/tmp")
         argv = [self.executable, *options, "--restricted", "--strict-mcp-config"]
+        argv += ["--tools", ",".join(self._tools)]
         if seat.writes:
             env["CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD"] = "1"
-            argv += ["--tools", "Bash,Read,Edit,Write,Glob,Grep", "--add-dir", str(sandbox.root)]
+            argv += ["--add-dir", str(sandbox.root)]
             argv += ["--permission-mode", "acceptEdits"]
         else:
             env["CLAUDE_CODE_DISABLE_CLAUDE_MDS"] = "1"
-            argv += ["--tools", "Read,Glob,Grep", "--permission-mode", "dontAsk"]
+            argv += ["--permission-mode", "dontAsk"]
             argv += ["--disable-slash-commands", "--no-session-persistence"]
         if seat.model:
             argv.append(f"--model={seat.model}")
@@ -200,6 +205,11 @@ class Claude(Agent):
             case {"type": "assistant" | "user", "message": {"content": [*blocks]}}:
                 for block in blocks:
                     self._observe_block(block, event["type"])
+            case {"type": "system", "subtype": "init", "tools": tools}:
+                if extra := set(tools) - {*self._tools, "StructuredOutput"}:
+                    found = ", ".join(sorted(extra))
+                    message = f"{self.title} has tools that it was not given ({found}). Update it."
+                    raise Fault("agent_unavailable", message)
             case {"type": "system", "subtype": "api_retry"}:
                 status = event.get("error_status")
                 self._retrying(f"{event.get('error')} ({status or 'no connection'})", status)

@@ -1,6 +1,7 @@
 """Codex, through a private app-server on stdio."""
 
 import json
+import re
 import shlex
 import tomllib
 from collections.abc import Iterable
@@ -63,6 +64,9 @@ class Codex(Agent):
         names = ["OPENAI_API_KEY", "CODEX_API_KEY"]
         for provider in _config(_folder(settings)).get("model_providers", {}).values():
             names += [provider.get("env_key"), *provider.get("env_http_headers", {}).values()]
+        with suppress(OSError):  # Codex loads this file into its own environment.
+            dotenv = (_folder(settings) / ".env").read_text("utf-8-sig", "replace")
+            names += re.findall(r"^\s*(?:export\s+)?(\w+)\s*=", dotenv, re.MULTILINE)
         return list(filter(None, names))
 
     @classmethod
@@ -119,7 +123,9 @@ class Codex(Agent):
             "features.network_proxy": seat.writes and sandbox.confines and not direct_network,
             **{f"features.{feature}": False for feature in _FEATURES_OFF},
             "allow_login_shell": False,  # A profile may export keys, and resets PATH.
-            "shell_environment_policy.exclude": list(sandbox.environment.secrets),
+            "shell_environment_policy.exclude": sorted(
+                {*sandbox.environment.secrets, *sandbox.environment.key_names}
+            ),
             "check_for_update_on_startup": False,
             "notify": [],
         }

@@ -38,8 +38,7 @@ class Judge:
                 prompt = briefs.plan(self._run, self._workers(), files)
                 self._run.put_text("manager-prompt.md", prompt)
                 made = await self._manager.ask(prompt, Plan)
-            count = len(made.acceptance_criteria)
-            self._site.journal.note(f"Planned, with {count} criteria: {made.task_summary}")
+            self._site.journal.note(f"The plan is ready: {made.task_summary}")
             return self._run.put(StoredPlan(**made.__dict__))
 
     async def get_ready(self) -> None:

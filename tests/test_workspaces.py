@@ -1,0 +1,275 @@
+"""The user's folder: seen as it is, and touched only by accepted work."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from conductor_mcp import Refused
+from conductor_mcp.demo.script import Shell, plan, receipt
+from tests.world import HELLO, HELLO_CHECK, WORKERS, Gate, contents, until, write
+
+LINES = "".join(f"line {n}\n" for n in range(20))
+
+
+@pytest.mark.parametrize("agent", WORKERS)
+def test_the_worker_sees_dirty_files_and_cannot_harm_them(world, agent):
+    world.commit({"stashed": "1", "staged": "1", "dirty": "1", ".gitignore": ".env\n"})
+    write(world.workspace, {"stashed": "2"})
+    world.git("stash", "-q")
+    write(world.workspace, {"staged": "2", "dirty": "3", "untracked": "4", ".env": "5"})
+    world.git("add", "staged")
+    before = contents(world.workspace)
+    havoc = "git checkout -- . && git clean -fdx; git update-ref refs/heads/master HEAD; git stash clear"
+    look = "echo saw $(cat staged dirty untracked .env 2>/dev/null) $(git log --format=%s)"
+    world.script([Shell(havoc), Shell(look), HELLO])
+
+    status = world.run(agent=agent)
+    assert "saw 234 Before the task Work" in world.outputs(status.run_id)
+    assert contents(world.workspace) == before | {"hello.txt": (b"hello\n", False)}
+
+
+def hostile_config(world):
+    world.commit({"crlf.txt": b"a\r\nb\r\n", ".gitattributes": "* text=auto\n*.bin filter=lfs\n"})
+    write(world.workspace, {"big.bin": b"\0real content"})
+    trap = f"touch {world.root}/sprung; false"
+    settings = {"core.autocrlf": "true", "commit.gpgsign": "true", "core.fsmonitor": trap}
+    settings |= {"filter.lfs.clean": trap, "filter.lfs.smudge": trap, "filter.lfs.required": "true"}
+    for name, value in settings.items():
+        world.git("config", name, value)
+        world.git("config", "--global", name, value)
+    for hook in ("pre-commit", "post-checkout", "post-index-change"):
+        write(world.workspace, {f".git/hooks/{hook}": f"#!/bin/sh\n{trap}\n"})
+        (world.workspace / ".git/hooks" / hook).chmod(0o755)
+    return world.workspace, "grep -q real big.bin && test $(wc -c < crlf.txt) = 6"
+
+
+def submodule(world):
+    world.commit({"lib.txt": "library"}, cwd=world.root / "library")
+    world.commit()
+    world.git("submodule", "add", "-q", str(world.root / "library"), "vendor")
+    return world.workspace, "grep -q library vendor/lib.txt"
+
+
+def linked_worktree(world):
+    world.commit()
+    world.git("worktree", "add", "-q", str(world.root / "linked"))
+    return world.root / "linked", "git log | grep -q Work"
+
+
+def shallow_clone(world):
+    world.commit()
+    world.commit({"second": ""})
+    world.git("clone", "-q", "--depth=1", f"file://{world.workspace}", str(world.root / "shallow"))
+    return world.root / "shallow", "test $(git rev-list --count HEAD) = 2"
+
+
+def subfolder(world):
+    world.commit({"app/main.py": "", ".gitignore": "*.log\n/app/out/\n"})
+    write(world.workspace, {"app/debug.log": "", "app/out/built": ""})
+    return world.workspace / "app", "test -f main.py -a ! -e debug.log -a ! -e out"
+
+
+def no_commit(world):
+    world.git("init", "-q")
+    return world.workspace, "test -f README.md"
+
+
+def tracked_though_ignored(world):
+    world.commit({"dist/app.js": ""})
+    write(world.workspace, {".gitignore": "\ufeffdist/\r\n", "dist/other.js": ""})
+    return world.workspace, "test -f dist/app.js -a ! -e dist/other.js"
+
+
+def odd_name(world):
+    folder = world.root / "it's a $(project) #1; 你好"
+    write(folder, {"-rf": ""})
+    return folder, "test -f ./-rf"
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [hostile_config, submodule, linked_worktree, shallow_clone, subfolder, no_commit, tracked_though_ignored, odd_name],
+)
+def test_every_kind_of_folder_keeps_its_bytes(world, kind):
+    folder, check = kind(world)
+    before, repository = contents(folder), contents(world.workspace / ".git")
+    agent = "codex" if kind is odd_name else "claude"
+    status = world.run(workspace=folder, checks=check, agent=agent)
+    assert status.state == "accepted", status
+    assert contents(folder) == before | {"hello.txt": (b"hello\n", False)}
+    assert contents(world.workspace / ".git") == repository
+    assert not (world.root / "sprung").exists()
+
+
+def test_binary_files_modes_links_renames_and_odd_names_come_through(world):
+    world.commit({"old name": LINES, "gone/file": "", "becomes-folder": "", "secret": "1"})
+    (world.workspace / "secret").chmod(0o600)
+    work = (
+        r"printf '\0\1\377' > data.bin; printf 'a\r\n' > crlf; echo x > $'caf\xe9'; echo : > run;"
+        " chmod +x run; ln -s run link; mv 'old name' new; rm -r gone becomes-folder; echo 2 > secret;"
+        " mkdir becomes-folder; git init -q becomes-folder; echo y > becomes-folder/file"
+    )
+    world.script([Shell(work)], plan=plan())
+    status = world.run()
+    assert contents(world.workspace, skip=[".git"]) == {
+        "README.md": (b"A project.\n", False),
+        "data.bin": (b"\0\1\xff", False),
+        "crlf": (b"a\r\n", False),
+        os.fsdecode(b"caf\xe9"): (b"x\n", False),
+        "run": (b":\n", True),
+        "link": "run",
+        "new": (LINES.encode(), False),
+        "secret": (b"2\n", False),
+        "becomes-folder/file": (b"y\n", False),
+    }
+    assert (world.workspace / "secret").stat().st_mode & 0o777 == 0o600
+    assert r"caf\xe9" in status.verdict.artifacts
+
+
+@pytest.mark.parametrize(("agent", "sandbox"), [*((each, "on") for each in WORKERS), ("dsh", "off")])
+def test_an_editable_install_resolves_to_the_tree_under_test(world, agent, sandbox):
+    world.env["CONDUCTOR_SANDBOX"] = sandbox
+    world.commit({"src/app.py": "VALUE = 'old'\n", ".gitignore": ".venv\n"})
+    venv = world.workspace / ".venv"
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
+    write(next(venv.glob("lib/*/site-packages")), {"app.pth": f"{world.workspace}/src\n"})
+    before = contents(venv)
+    show = "python -c 'import app; print(\"value\", app.VALUE)'"
+    world.script([Shell(f"echo \"VALUE = 'newer'\" > src/app.py; {show}; unlink .venv/pyvenv.cfg")], plan=plan())
+
+    status = world.run(agent=agent, checks=f".venv/bin/{show} | grep -q newer")
+    assert status.verdict.checks[0].proves_change
+    assert "value newer" in world.outputs(status.run_id)
+    assert (contents(venv), status.verdict.artifacts) == (before, ["src/app.py"])
+
+
+def test_setup_runs_and_ignored_files_are_carried_but_never_delivered(world):
+    world.commit({".gitignore": ".env\nbuilt\n"})
+    write(world.workspace, {".env": "MODE=test\n"})
+    world.configure(f'[workspaces."{world.workspace}"]\nsetup = "cp .env built"\ncarry = [".env"]\n')
+    world.script([Shell("grep -q MODE built && echo changed >> .env && " + HELLO.command)])
+    status = world.run(checks="test $(cat built) = MODE=test")
+    assert (status.state, status.verdict.artifacts) == ("accepted", ["hello.txt"])
+    assert (world.workspace / ".env").read_text() == "MODE=test\n"
+
+
+def test_a_failing_setup_is_no_verdict(world):
+    world.configure(f'[workspaces."{world.workspace}"]\nsetup = "echo no compiler; false"\n')
+    error = world.run().error
+    assert error.code == "cannot_verify"
+    assert "no compiler" in error.message
+
+
+def test_base_starts_from_a_ref(world):
+    world.commit({"version": "1"})
+    world.git("tag", "v1")
+    world.commit({"later": ""})
+    world.script([Shell(f"test ! -e later && {HELLO.command}")])
+    assert world.run(base="v1").verdict.applied
+    assert {"later", "hello.txt"} <= set(os.listdir(world.workspace))
+    with pytest.raises(Refused, match="is no commit"):
+        world.start(base="--output=x")
+
+
+def run_while_the_user_edits(world, edits, **options):
+    write(world.workspace, {"notes": LINES, ".gitignore": "ignored\n"})
+    gate = Gate(receipt())
+    world.script([Shell(options.pop("work", "sed -i 's/line 2$/worker/' notes")), HELLO, gate])
+    run_id = world.start(**options)
+    gate.wait()
+    write(world.workspace, edits)
+    before = contents(world.workspace)
+    gate.open()
+    return world.finish(run_id), before
+
+
+def test_a_folder_that_moved_is_merged_and_checked_again(world):
+    status, _ = run_while_the_user_edits(world, {"notes": LINES.replace("line 17", "user")})
+    assert status.verdict.applied
+    merged = LINES.replace("line 17", "user").replace("line 2\n", "worker\n")
+    assert (world.workspace / "notes").read_text() == merged
+    assert "c1 on the merged tree: exit 0" in world.conductor.capture(status.run_id).screen
+    world.commit()
+    assert world.git("rev-parse", "HEAD^{tree}").strip() == status.verdict.tree
+
+
+def test_a_conflict_writes_nothing_and_can_be_retried(world):
+    status, before = run_while_the_user_edits(world, {"notes": LINES.replace("line 2\n", "user\n")})
+    assert (status.state, status.verdict.applied) == ("accepted", False)
+    assert "notes" in status.verdict.not_applied_reason
+    assert contents(world.workspace) == before
+
+    write(world.workspace, {"notes": LINES})
+    assert world.conductor.apply(status.run_id).verdict.applied
+    assert "worker" in (world.workspace / "notes").read_text()
+
+
+def test_a_merge_that_fails_a_check_writes_nothing(world):
+    status, before = run_while_the_user_edits(world, {"veto": ""}, checks="test ! -e veto")
+    assert "fails caller-1" in status.verdict.not_applied_reason
+    assert contents(world.workspace) == before
+
+
+def test_an_ignored_file_of_the_users_is_never_overwritten(world):
+    status, before = run_while_the_user_edits(
+        world, {"ignored": "precious"}, work=": > .gitignore; echo mine > ignored"
+    )
+    assert "ignored" in status.verdict.not_applied_reason
+    assert contents(world.workspace) == before
+
+
+def test_apply_later_then_undo_keeps_the_users_own_changes(world):
+    before = contents(world.workspace)
+    run_id = world.run(apply=False).run_id
+    assert contents(world.workspace) == before
+    assert all(world.conductor.apply(run_id).verdict.applied for _ in range(2))
+
+    write(world.workspace, {"mine": "later"})
+    assert not world.conductor.undo(run_id).verdict.applied
+    assert contents(world.workspace) == before | {"mine": (b"later", False)}
+    with pytest.raises(Refused, match="nothing to undo"):
+        world.conductor.undo(run_id)
+
+    assert world.conductor.apply(run_id).verdict.applied
+    write(world.workspace, {"hello.txt": "edited since"})
+    with pytest.raises(Refused, match=r"conflict in hello\.txt"):
+        world.conductor.undo(run_id)
+    assert (world.workspace / "hello.txt").read_text() == "edited since"
+
+
+def test_rejected_work_cannot_be_applied(world):
+    with pytest.raises(Refused, match="only accepted work"):
+        world.conductor.apply(world.run(checks="false").run_id)
+
+
+def test_a_crash_in_the_middle_of_an_apply_loses_nothing(world):
+    write(world.workspace, {f"f{n:04}": "old" for n in range(3000)})
+    world.script([HELLO, Shell("for f in f*; do echo new > $f; done")])
+    run_id = world.start()
+    runner = until(lambda: world.runner(run_id))
+    until(lambda: (world.workspace / "f0000").read_text() != "old")
+    runner.kill()
+
+    assert world.finish(run_id).verdict.applied
+    assert {path.read_text() for path in world.workspace.glob("f*")} == {"new\n"}
+    assert len(os.listdir(world.workspace)) == 3002
+
+
+def test_a_cached_checkout_carries_nothing_over(world):
+    write(world.workspace, {f"src/file{n}": "clean" for n in range(800)} | {".gitignore": "junk\n"})
+    world.script([Shell("echo dirty > src/file1; touch junk stray; mkdir src/.git")])
+    first = world.run(checks="touch junk; echo dirty > src/file2; false", max_attempts=1)
+    until(lambda: not world.leftovers([first.run_id]))
+    assert len(list(world.state.glob("workspaces/*/spares/*"))) == 2
+
+    clean = "! grep -rq dirty src && test ! -e junk -a ! -e stray"
+    world.script([Shell(f"{clean} && {HELLO.command}")])
+    assert world.run(checks=[clean, HELLO_CHECK]).verdict.artifacts == ["hello.txt"]
+
+
+def test_a_workspace_past_the_limit_ends_with_the_remedy(world):
+    world.env["CONDUCTOR_MAX_WORKSPACE_FILES"] = "3"
+    write(world.workspace, dict.fromkeys("abcd", ""))
+    assert "CONDUCTOR_MAX_WORKSPACE_FILES" in world.run().error.message
