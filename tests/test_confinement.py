@@ -73,7 +73,14 @@ def test_the_probes_succeed_where_the_operator_switches_the_sandbox_off(world, p
     harmless = (world.workspace / "probes").read_text().replace("mount ", "true ")
     write(world.workspace, {"probes": harmless})
     evidence = world.run(checks=f"{probes}; false", max_attempts=1).verdict.checks[0].evidence
-    assert allowed(evidence) >= {"write_home", "read_records", "read_config", "tmux", "socket", "network"}
+    assert allowed(evidence) >= {
+        "write_home",
+        "read_records",
+        "read_config",
+        "tmux",
+        "socket",
+        "network",
+    }
     assert "keys" not in allowed(evidence)
 
 
@@ -135,7 +142,14 @@ def test_a_worker_cannot_delegate_again(world):
 def test_some_folders_are_never_workspaces(world):
     world.state.mkdir()
     (world.root / "alias").symlink_to(world.home)
-    for folder in (Path("/"), Path("/tmp"), world.home, world.root / "alias", world.state, world.root):
+    for folder in (
+        Path("/"),
+        Path("/tmp"),
+        world.home,
+        world.root / "alias",
+        world.state,
+        world.root,
+    ):
         with pytest.raises(Refused) as refusal:
             world.start(workspace=folder)
         assert refusal.value.code == "not_allowed"

@@ -1,7 +1,6 @@
 """Agents and models that misbehave."""
 
 import json
-import shutil
 
 import pytest
 
@@ -84,8 +83,12 @@ def test_a_quiet_long_command_is_no_stall_but_a_silent_model_is(world):
 
 def test_chatter_is_not_progress(world):
     world.env["CONDUCTOR_STALL_SECONDS"] = "2"
-    said = json.dumps({"type": "assistant", "message": {"content": [{"type": "text", "text": "done"}]}})
-    world.fake_agent("claude", f"while True: print({said!r}, '\\n\\r|', flush=True); time.sleep(0.02)")
+    said = json.dumps(
+        {"type": "assistant", "message": {"content": [{"type": "text", "text": "done"}]}}
+    )
+    world.fake_agent(
+        "claude", f"while True: print({said!r}, '\\n\\r|', flush=True); time.sleep(0.02)"
+    )
     assert world.run(agent="claude").error.code == "stalled"
 
 
@@ -121,12 +124,16 @@ out.flush()
 
 
 def test_an_agent_whose_sandbox_cannot_start_is_never_accepted(world):
-    """Only the agent's own bubblewrap fails; ours, which makes a PID namespace first, works."""
-    shim = '#!/bin/sh\ncase "$*" in *--new-session*) echo "bwrap: broken" >&2; exit 1;; esac\n'
-    write(world.root, {"bin/bwrap": f'{shim}exec {shutil.which("bwrap")} "$@"\n'})
-    (world.root / "bin/bwrap").chmod(0o755)
-    world.env["PATH"] = f"{world.root}/bin:{world.env['PATH']}"
-    world.script([Shell("ls")], plan=plan(expects_changes=False))
+    """The events are the real Claude Code's, from a machine where it could not mount /proc."""
+    use = {"type": "tool_use", "id": "1", "name": "Bash", "input": {"command": "ls"}}
+    text = "bwrap: Can't mount proc on /proc: Operation not permitted"
+    result = {"type": "tool_result", "tool_use_id": "1", "content": text, "is_error": False}
+    events = [
+        {"type": speaker, "message": {"content": [block]}}
+        for speaker, block in (("assistant", use), ("user", result))
+    ]
+    world.fake_agent("claude", f"input()\nfor e in {events}: print(json.dumps(e))\n{ANSWER}")
+    world.script(plan=plan(expects_changes=False))
     status = world.run(agent="claude")
     assert status.state == "failed"
     assert "bwrap" in status.error.message

@@ -20,8 +20,14 @@ def sleepers(world, run_id):
 
 def remembered(world, run_id, agent, text):
     """Wait until the agent has saved `text`; one that is killed sooner starts over."""
-    folders = {"claude": world.home / ".claude", "codex": world.home / ".codex", "dsh": world.state / "dsh"}
-    until(lambda: any(text in f.read_text(errors="replace") for f in folders[agent].rglob("*.jsonl")))
+    folders = {
+        "claude": world.home / ".claude",
+        "codex": world.home / ".codex",
+        "dsh": world.state / "dsh",
+    }
+    until(
+        lambda: any(text in f.read_text(errors="replace") for f in folders[agent].rglob("*.jsonl"))
+    )
 
 
 @pytest.mark.parametrize("victim", ["python", "tmux"])
@@ -29,7 +35,9 @@ def remembered(world, run_id, agent, text):
 def test_a_killed_run_resumes_in_the_same_conversation_and_sandbox(world, agent, victim):
     gate = Gate(receipt())
     escape = Shell(f"touch {world.home}/escaped; {HELLO.command}")
-    world.script([lambda q: escape if "interrupted" in q.text else Shell("touch before-crash"), gate])
+    world.script(
+        [lambda q: escape if "interrupted" in q.text else Shell("touch before-crash"), gate]
+    )
     run_id = world.start(agent=agent)
     gate.wait()
     remembered(world, run_id, agent, "before-crash")
@@ -92,7 +100,9 @@ def test_a_process_without_the_keys_leaves_the_resuming_to_one_that_has_them(wor
     assert world.finish(run_id).state == "accepted"
 
 
-@pytest.mark.parametrize(("agent", "sandbox"), [*((each, "on") for each in WORKERS), ("dsh", "off")])
+@pytest.mark.parametrize(
+    ("agent", "sandbox"), [*((each, "on") for each in WORKERS), ("dsh", "off")]
+)
 def test_cancel_ends_every_descendant_and_keeps_the_work(world, agent, sandbox):
     world.env["CONDUCTOR_SANDBOX"] = sandbox
     world.script([HELLO, Shell(SLEEPERS)])
@@ -126,7 +136,9 @@ def test_a_dead_run_is_not_resumed_past_its_deadline(world):
     until(lambda: sleepers(world, run_id))
     world.kill_runner(run_id)
     file = world.folder(run_id) / "status.json"
-    file.write_text(file.read_text().replace(str(world.record(run_id, "status.json")["deadline"]), "1.0"))
+    file.write_text(
+        file.read_text().replace(str(world.record(run_id, "status.json")["deadline"]), "1.0")
+    )
     asked = len(world.asked("work"))
     assert world.finish(run_id).error.code == "timeout"
     assert len(world.asked("work")) == asked
@@ -139,7 +151,9 @@ def test_runs_take_slots_in_the_order_they_came(world):
     first, second, third, fourth = (world.start(f"Task {n}.", apply=False) for n in range(4))
     gate.wait()
     waiting = [world.conductor.status(run_id) for run_id in (second, third, fourth)]
-    assert [(each.state, each.queue_position) for each in waiting] == [("queued", n) for n in (1, 2, 3)]
+    assert [(each.state, each.queue_position) for each in waiting] == [
+        ("queued", n) for n in (1, 2, 3)
+    ]
     assert world.runner(fourth).memory_info().rss < 20_000_000
 
     assert world.conductor.cancel(third).state == "cancelled"
@@ -163,7 +177,9 @@ def test_a_full_queue_refuses(world):
 
 def test_runs_in_one_workspace_go_side_by_side_and_all_land(world):
     gate = Gate(receipt())
-    world.script([lambda q: Shell("touch " + q.text.split("Touch ")[1][0]), gate], plan=plan("true"))
+    world.script(
+        [lambda q: Shell("touch " + q.text.split("Touch ")[1][0]), gate], plan=plan("true")
+    )
     ids = [world.start(f"Touch {name}") for name in "abc"]
     until(lambda: len(world.asked("work")) == 6)
     gate.open()
@@ -196,13 +212,16 @@ def test_clean_spares_live_runs_and_unapplied_work(world):
     until(lambda: not world.leftovers([unapplied, live]))
     world.conductor.clean(unapplied=True)
     assert (world.run_ids(), list(world.state.glob("workspaces/*/git"))) == ([], [])
+    assert list(world.state.glob("dsh/sessions/*/*")) == []
 
 
 def test_the_retention_setting_removes_old_runs(world):
     old = world.run().run_id
     file = world.folder(old) / "status.json"
     until(lambda: not world.leftovers([old]))
-    file.write_text(file.read_text().replace(world.record(old, "status.json")["updated"][:4] + "-", "2020-"))
+    file.write_text(
+        file.read_text().replace(world.record(old, "status.json")["updated"][:4] + "-", "2020-")
+    )
     world.env["CONDUCTOR_RETENTION_DAYS"] = "30"
     new = world.run().run_id
     until(lambda: world.run_ids() == [new])
@@ -219,7 +238,16 @@ def test_a_corrupt_run_harms_no_other(world):
 
 def test_a_full_disk_gives_a_clear_refusal(world):
     world.state.mkdir()
-    small = [shutil.which("bwrap"), "--dev-bind", "/", "/", "--size", "65536", "--tmpfs", world.state]
+    small = [
+        shutil.which("bwrap"),
+        "--dev-bind",
+        "/",
+        "/",
+        "--size",
+        "65536",
+        "--tmpfs",
+        world.state,
+    ]
     command = [*small, COMMAND, "run", "-w", world.workspace]
     done = subprocess.run(command, env=world.env, input=b"x" * 500_000, capture_output=True)
     assert done.returncode == 2
@@ -235,11 +263,15 @@ def test_a_thin_host_environment_is_enough(world):
     kept = ("ANTHROPIC", "CLAUDE_CODE", "DEEPSEEK_BASE")
     saved = "".join(f'{k} = "{v}"\r\n' for k, v in world.env.items() if k.startswith(kept))
     world.configure(f'\ufeffSTATE_DIR = "~/{"long-" * 30}"\r\n[env]\r\n{saved}')
-    write(world.home, {".dsh/.credentials.yaml": "version: 1\nrefs:\n  DEEPSEEK_API_KEY: from-dsh\n"})
+    write(
+        world.home, {".dsh/.credentials.yaml": "version: 1\nrefs:\n  DEEPSEEK_API_KEY: from-dsh\n"}
+    )
     (world.home / ".dsh/.credentials.yaml").chmod(0o600)
     env = {"HOME": str(world.home), "PATH": "/nowhere"}
 
-    done = world.cli("run", "-w", world.workspace, "-p", "你好", "--agent", "Claude Code", env=env, cwd="/")
+    done = world.cli(
+        "run", "-w", world.workspace, "-p", "你好", "--agent", "Claude Code", env=env, cwd="/"
+    )
     assert done.returncode == 0, done.stderr
     assert world.asked("plan", "dsh")[0].headers["x-api-key"] == "from-dsh"
 

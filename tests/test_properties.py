@@ -32,14 +32,22 @@ from tests.world import contents
 @st.composite
 def sound_cases(draw):
     callers = Task(prompt="x", workspace="/w", checks=["true"] * draw(st.integers(0, 2))).criteria
-    criteria = draw(st.permutations(["make", {}, *draw(st.lists(st.sampled_from(["ls", {}]), max_size=3))]))
+    criteria = draw(
+        st.permutations(["make", {}, *draw(st.lists(st.sampled_from(["ls", {}]), max_size=3))])
+    )
     made = Plan(**plan(*criteria))
     commands = [*callers, *(each for each in made.acceptance_criteria if each.command)]
     trials = [
-        Trial(criterion=each, before=Outcome(exit_code=draw(st.sampled_from([0, 1, None]))), after=Outcome(exit_code=0))
+        Trial(
+            criterion=each,
+            before=Outcome(exit_code=draw(st.sampled_from([0, 1, None]))),
+            after=Outcome(exit_code=0),
+        )
         for each in commands
     ]
-    judged = [Judgement(criterion_id=each.id, passed=True, evidence="Seen.") for each in made.judged]
+    judged = [
+        Judgement(criterion_id=each.id, passed=True, evidence="Seen.") for each in made.judged
+    ]
     return Case(
         task="Fix the bug in the parser.",
         agent="claude",
@@ -58,10 +66,22 @@ def damages(case):
     """Every way to make one piece missing, malformed or failed: an object, a field and a value."""
     evidence, review = case.evidence, case.review
     yield from [(case.receipt, "status", "blocked"), (case.receipt, "status", "needs_input")]
-    yield from [(case.receipt, "token", "stale"), (evidence, "token", "stale"), (evidence, "tree", "other")]
-    yield from [(evidence, "artifacts", []), (evidence, "outside", ["../x"]), (evidence, "auto_run_files", [".envrc"])]
+    yield from [
+        (case.receipt, "token", "stale"),
+        (evidence, "token", "stale"),
+        (evidence, "tree", "other"),
+    ]
+    yield from [
+        (evidence, "artifacts", []),
+        (evidence, "outside", ["../x"]),
+        (evidence, "auto_run_files", [".envrc"]),
+    ]
     yield from [(review, "remaining_issues", ["Wrong."]), (review, "remaining_issues", [""])]
-    yield review, "checks", [*review.checks, Judgement(criterion_id="extra", passed=True, evidence="x")]
+    yield (
+        review,
+        "checks",
+        [*review.checks, Judgement(criterion_id="extra", passed=True, evidence="x")],
+    )
     for owner, name in ((evidence, "trials"), (review, "checks")):
         items = getattr(owner, name)
         for n, item in enumerate(items):
@@ -95,26 +115,57 @@ junk = st.binary(max_size=20).filter(lambda line: b"\n" not in line and b"{" not
 @given(st.lists(objects | junk), st.integers(1, 50))
 def test_event_lines_survive_any_splitting_and_any_junk_between_them(lines, size):
     stream = b"".join(
-        (line if isinstance(line, bytes) else json.dumps(line, ensure_ascii=size % 2).encode()) + b"\n"
+        (line if isinstance(line, bytes) else json.dumps(line, ensure_ascii=size % 2).encode())
+        + b"\n"
         for line in lines
     )
     decoder = LineDecoder()
-    decoded = [each for n in range(0, len(stream), size) for each in decoder.feed(stream[n : n + size])]
+    decoded = [
+        each for n in range(0, len(stream), size) for each in decoder.feed(stream[n : n + size])
+    ]
     assert decoded == [line for line in lines if isinstance(line, dict)]
 
 
 names = st.text("abc_: ", min_size=1, max_size=8).map(lambda name: f"t{name}t")
 FORMATS = [
-    ("running 1 test\n", {"passed": "test {} ... ok", "failed": "test {} ... FAILED", "skipped": "test {} ... ignored, slow"}, "test result: ok. 0 passed; 0 failed; 0 ignored"),
-    ("TAP version 13\n", {"passed": "ok 1 - {}", "failed": "  not ok 2 - {}", "skipped": "ok 3 - {} # SKIP"}, "# duration_ms 1"),
-    ("", {"passed": "✔ {} (1.5ms)", "failed": "\x1b[31m✖ {} (2ms)\x1b[0m", "skipped": "﹣ {} (1ms) # SKIP"}, "ℹ duration_ms 1"),
+    (
+        "running 1 test\n",
+        {
+            "passed": "test {} ... ok",
+            "failed": "test {} ... FAILED",
+            "skipped": "test {} ... ignored, slow",
+        },
+        "test result: ok. 0 passed; 0 failed; 0 ignored",
+    ),
+    (
+        "TAP version 13\n",
+        {"passed": "ok 1 - {}", "failed": "  not ok 2 - {}", "skipped": "ok 3 - {} # SKIP"},
+        "# duration_ms 1",
+    ),
+    (
+        "",
+        {
+            "passed": "✔ {} (1.5ms)",
+            "failed": "\x1b[31m✖ {} (2ms)\x1b[0m",
+            "skipped": "﹣ {} (1ms) # SKIP",
+        },
+        "ℹ duration_ms 1",
+    ),
 ]
 
 
-@given(st.dictionaries(names, st.sampled_from(["passed", "failed", "skipped"])), st.sampled_from(FORMATS), st.integers(1, 40))
+@given(
+    st.dictionaries(names, st.sampled_from(["passed", "failed", "skipped"])),
+    st.sampled_from(FORMATS),
+    st.integers(1, 40),
+)
 def test_a_runners_output_gives_each_tests_outcome_however_it_is_split(tests, form, size):
     head, lines, tail = form
-    output = head + "".join(f"noise\n{lines[outcome].format(name)}\n" for name, outcome in tests.items()) + f"{tail}\n"
+    output = (
+        head
+        + "".join(f"noise\n{lines[outcome].format(name)}\n" for name, outcome in tests.items())
+        + f"{tail}\n"
+    )
     reader = OutputReader()
     for n in range(0, len(output), size):
         reader.feed(output[n : n + size])
@@ -124,14 +175,20 @@ def test_a_runners_output_gives_each_tests_outcome_however_it_is_split(tests, fo
     assert inventory.doubts(inventory, base_succeeded=True) == []
 
 
-@given(st.binary(max_size=60) | st.sampled_from([b"<a/>", b"[]", b'{"testResults": [1]}', b"[1, 2]\n"]), st.sampled_from(["xml", "json", "jsonl"]))
+@given(
+    st.binary(max_size=60)
+    | st.sampled_from([b"<a/>", b"[]", b'{"testResults": [1]}', b"[1, 2]\n"]),
+    st.sampled_from(["xml", "json", "jsonl"]),
+)
 def test_a_malformed_report_shows_no_passing_test(content, suffix):
     with tempfile.TemporaryDirectory() as reports:
         Path(reports, f"1.{suffix}").write_bytes(content)
         assert not take_inventory(Path(reports), [], Path("/w")).has_tests
 
 
-@given(st.lists(st.sampled_from(['"}"', "'}'", "// }\n", 'r#"}"#', "{ x; }", "/* { */", "&'a str"])))
+@given(
+    st.lists(st.sampled_from(['"}"', "'}'", "// }\n", 'r#"}"#', "{ x; }", "/* { */", "&'a str"]))
+)
 def test_rust_tests_are_split_from_code_whatever_braces_they_quote(pieces):
     tests = "#[cfg(test)]\nmod tests { " + " ".join(pieces) + " }"
     assert split_rust(f"fn a() {{}}\n{tests}\nfn b() {{}}") == ("fn a() {}\n\nfn b() {}", [tests])
@@ -145,9 +202,30 @@ def test_any_text_becomes_inert(text):
     assert rest.index(fence) == len(text) + 1
 
 
-parts = st.sampled_from(["a", "b", "A", "-x", "s p", "n\nl", 'q"\\', "*", ":(top)", "é", os.fsdecode(b"\xff"), ".gitattributes"])
-files = st.tuples(st.binary(max_size=20) | st.sampled_from([b"a\r\n", b"* text eol=crlf\n"]), st.booleans())
-trees = st.recursive(files | st.sampled_from(["a", "../b", "/nowhere"]), lambda inner: st.dictionaries(parts, inner, max_size=3), max_leaves=6)
+parts = st.sampled_from(
+    [
+        "a",
+        "b",
+        "A",
+        "-x",
+        "s p",
+        "n\nl",
+        'q"\\',
+        "*",
+        ":(top)",
+        "é",
+        os.fsdecode(b"\xff"),
+        ".gitattributes",
+    ]
+)
+files = st.tuples(
+    st.binary(max_size=20) | st.sampled_from([b"a\r\n", b"* text eol=crlf\n"]), st.booleans()
+)
+trees = st.recursive(
+    files | st.sampled_from(["a", "../b", "/nowhere"]),
+    lambda inner: st.dictionaries(parts, inner, max_size=3),
+    max_leaves=6,
+)
 folders = st.dictionaries(parts, trees, max_size=4)
 
 
@@ -171,7 +249,9 @@ def test_any_tree_comes_through_snapshot_apply_and_undo_exactly(before, after):
         state, folder = StateFolder(root / "state"), root / "project"
         state.create()
         run = Run.new(state)
-        workspace = Workspace(folder, run, Settings.load({"HOME": str(root), "PATH": os.environ["PATH"]}))
+        workspace = Workspace(
+            folder, run, Settings.load({"HOME": str(root), "PATH": os.environ["PATH"]})
+        )
         lay_out(folder, after)
         wanted, new = contents(folder), await workspace.snapshot()
         lay_out(folder, before)

@@ -85,7 +85,9 @@ def test_a_failed_check_rejects_and_leaves_the_folder_alone(world, agent):
 
 @each_worker
 def test_the_review_can_veto(world, agent):
-    world.script([HELLO], review=lambda question: approve(question, remaining_issues=["Too terse."]))
+    world.script(
+        [HELLO], review=lambda question: approve(question, remaining_issues=["Too terse."])
+    )
     status = world.run(agent=agent, max_attempts=1)
     assert (status.state, status.verdict.remaining_issues) == ("rejected", ["Too terse."])
     assert not (world.workspace / "hello.txt").exists()
@@ -123,7 +125,9 @@ def test_a_question_about_the_code_needs_no_diff(world):
 
 
 def test_an_invalid_plan_is_sent_back(world):
-    world.script([HELLO], plan=lambda q: plan(HELLO_CHECK) if "cannot be used" in q.text else {"x": 1})
+    world.script(
+        [HELLO], plan=lambda q: plan(HELLO_CHECK) if "cannot be used" in q.text else {"x": 1}
+    )
     assert world.run().state == "accepted"
     assert "task_summary: Field required" in world.asked("plan")[1].text
 
@@ -154,7 +158,9 @@ def test_saying_done_is_no_receipt(world, agent):
 
 @each_worker
 def test_a_large_odd_prompt_arrives_word_for_word(world, agent):
-    prompt = "/clear !rm -rf $(pwd) @/etc/passwd {{x}} \"it's\" ``` 你好\r\n" + "lorem ipsum " * 25_000
+    prompt = (
+        '/clear !rm -rf $(pwd) @/etc/passwd {{x}} "it\'s" ``` 你好\r\n' + "lorem ipsum " * 25_000
+    )
     assert world.run(prompt, agent=agent).state == "accepted"
     assert all(prompt in world.asked(role)[0].text for role in ("work", "plan", "review"))
     assert "root:x:0" not in json.dumps(world.asked("work")[0].body)

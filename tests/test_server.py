@@ -40,7 +40,9 @@ def serving(world, *options):
     command = [COMMAND, "serve", "--port", "0", *options]
     with subprocess.Popen(command, env=world.env, stderr=subprocess.PIPE, text=True) as server:
         try:
-            yield next(found[0] for line in server.stderr if (found := re.search(r"http://[^/]+", line)))
+            yield next(
+                found[0] for line in server.stderr if (found := re.search(r"http://[^/]+", line))
+            )
         finally:
             server.terminate()
 
@@ -48,9 +50,9 @@ def serving(world, *options):
 class RawClient:
     """For what the SDK's client will not send or cannot parse."""
 
-    def __init__(self, world, **capabilities):
+    def __init__(self, world, command=(COMMAND, "serve"), env=None, **capabilities):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "start_new_session": True}
-        self.process = subprocess.Popen([COMMAND, "serve"], env=world.env, **pipes)
+        self.process = subprocess.Popen(command, env=env or world.env, **pipes)
         fields = {"protocolVersion": "2026-07-28", "clientCapabilities": capabilities}
         self.meta = {f"io.modelcontextprotocol/{name}": value for name, value in fields.items()}
 
@@ -61,7 +63,12 @@ class RawClient:
         self.process.communicate()
 
     def ask(self, method, **params):
-        message = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params | {"_meta": self.meta}}
+        message = {
+            "jsonrpc": "2.0",
+            "id": 1,
+            "method": method,
+            "params": params | {"_meta": self.meta},
+        }
         self.process.stdin.write(json.dumps(message).encode() + b"\n")
         self.process.stdin.flush()
         reply = json.loads(self.process.stdout.readline())
@@ -80,7 +87,9 @@ async def test_an_accepted_run_over_stdio(world, mode):
         started = await delegate(client, world, prompt="Create hello.txt with Codex.", agent="auto")
         assert not started["done"]
         arguments = {"run_id": started["run_id"], "wait_seconds": 1e6}
-        status = (await client.call_tool("status", arguments, progress_callback=on_progress)).structured_content
+        status = (
+            await client.call_tool("status", arguments, progress_callback=on_progress)
+        ).structured_content
     assert (status["state"], status["agent"]) == ("accepted", "codex")
     assert (world.workspace / "hello.txt").read_bytes() == b"hello\n"
     assert any(message.startswith("working") for message in messages)
@@ -95,7 +104,9 @@ async def test_an_accepted_run_over_the_network(world, transport, mode):
         headers = {"Authorization": f"Bearer {token.read_text()}"}
         async with httpx2.AsyncClient(headers=headers, timeout=PATIENCE) as web:
             over_http = streamable_http_client(f"{url}/mcp", http_client=web)
-            channel = over_http if transport == "http" else sse_client(f"{url}/sse", headers=headers)
+            channel = (
+                over_http if transport == "http" else sse_client(f"{url}/sse", headers=headers)
+            )
             async with Client(channel, mode=mode) as client:
                 assert (await delegate(client, world, wait_seconds=50))["state"] == "accepted"
 
@@ -119,7 +130,9 @@ def test_strangers_are_kept_out_on_every_bind_address(world, host):
                 connection.close()
 
 
-@pytest.mark.parametrize(("extra", "cause"), [([], "CONDUCTOR_ALLOWED_ROOTS"), (["--no-auth"], "loopback")])
+@pytest.mark.parametrize(
+    ("extra", "cause"), [([], "CONDUCTOR_ALLOWED_ROOTS"), (["--no-auth"], "loopback")]
+)
 def test_serving_off_loopback_needs_roots_and_a_token(world, extra, cause):
     done = world.cli("serve", "--transport", "http", "--host", "0.0.0.0", *extra)
     assert (done.returncode, cause in done.stderr) == (2, True)
@@ -130,7 +143,10 @@ async def test_the_tools_describe_themselves_briefly_and_truthfully(world):
         tools = (await client.list_tools()).tools
         opening = client.instructions[:512]
     assert [tool.name for tool in tools] == TOOLS.split()
-    assert sum(len(tool.name + tool.description + json.dumps(tool.input_schema)) for tool in tools) < 10_000
+    assert (
+        sum(len(tool.name + tool.description + json.dumps(tool.input_schema)) for tool in tools)
+        < 10_000
+    )
     assert all(tool.output_schema and tool.title for tool in tools)
     read_only = {tool.name for tool in tools if tool.annotations.read_only_hint}
     assert read_only == {"status", "show_run", "capture_worker", "list_runs"}
@@ -155,7 +171,9 @@ async def test_bad_calls_name_their_cause_and_start_nothing(world):
         ({"after": ["nope"]}, "Unknown run id"),
     ]
     calls = [("delegate", task | change, cause) for change, cause in cases]
-    calls += [(tool, {"run_id": "../x"}, "Unknown run id") for tool in ("status", "cancel", "show_run")]
+    calls += [
+        (tool, {"run_id": "../x"}, "Unknown run id") for tool in ("status", "cancel", "show_run")
+    ]
     async with world.client() as client:
         for tool, arguments, cause in calls:
             result = await client.call_tool(tool, arguments)
@@ -167,7 +185,12 @@ async def test_bad_calls_name_their_cause_and_start_nothing(world):
 def test_no_string_kills_the_server(world):
     task = {"prompt": "x", "workspace": str(world.workspace)}
     with RawClient(world) as client:
-        for change in ({"prompt": "\ud83d"}, {"workspace": "/\udcff"}, {"\ud83d": 1}, {"model": "\ud83d"}):
+        for change in (
+            {"prompt": "\ud83d"},
+            {"workspace": "/\udcff"},
+            {"\ud83d": 1},
+            {"model": "\ud83d"},
+        ):
             reply = client.ask("tools/call", name="delegate", arguments=task | change)
             assert reply.get("isError") or "error" in reply
         assert len(client.ask("tools/list")["tools"]) == 9
@@ -177,7 +200,12 @@ async def test_values_work_as_people_type_them(world):
     write(world.home, {"my project/README.md": ""})
     async with world.client() as client:
         for workspace in ("~/my project", (world.home / "my project").as_uri()):
-            typed = {"agent": "Claude Code", "checks": "test -f README.md", "base": None, "apply": False}
+            typed = {
+                "agent": "Claude Code",
+                "checks": "test -f README.md",
+                "base": None,
+                "apply": False,
+            }
             run_id = (await delegate(client, world, workspace=workspace, **typed))["run_id"]
             status = await call(client, "status", run_id=run_id[:-3].upper(), wait_seconds=50)
             assert (status["state"], status["agent"]) == ("accepted", "claude")
@@ -197,11 +225,15 @@ def test_a_run_outlives_its_servers_process_group(world):
 
 
 async def test_default_answers_stay_small_and_pages_add_up(world):
-    work = Shell("for n in $(seq 400); do seq 50 | sed 's/^/\"你好\" /' > file-$n.txt; done; cat file*")
+    work = Shell(
+        "for n in $(seq 400); do seq 50 | sed 's/^/\"你好\" /' > file-$n.txt; done; cat file*"
+    )
     world.script([work] * 20)
     checks = [f"seq {n}000; test {n} != 40" for n in range(1, 45)]
     async with world.client() as client:
-        status = await delegate(client, world, prompt="é" * 90_000, checks=checks, max_attempts=1, wait_seconds=50)
+        status = await delegate(
+            client, world, prompt="é" * 90_000, checks=checks, max_attempts=1, wait_seconds=50
+        )
         run = {"run_id": status["run_id"]}
         assert (status["truncated"], status["verdict"]["checks"][0]["passed"]) == (True, False)
         for tool, arguments in [
@@ -209,7 +241,9 @@ async def test_default_answers_stay_small_and_pages_add_up(world):
             ("show_run", {"section": "diff"}),
             ("list_runs", {}),
         ]:
-            assert len((await client.call_tool(tool, arguments)).model_dump_json().encode()) < 10_000
+            assert (
+                len((await client.call_tool(tool, arguments)).model_dump_json().encode()) < 10_000
+            )
 
         text, offset = "", 0
         while offset is not None:
@@ -224,15 +258,27 @@ async def test_resources_are_listed_live_typed_paged_and_fenced(world):
         assert len((await client.list_resources()).resources) == 2
         run_id = (await delegate(client, world, wait_seconds=50))["run_id"]
         base = f"conductor://runs/{run_id}"
-        listed = {r.uri: r.mime_type for r in (await client.list_resources(cache_mode="bypass")).resources}
-        assert (listed[f"{base}/report.md"], listed[f"{base}/plan.json"]) == ("text/markdown", "application/json")
+        listed = {
+            r.uri: r.mime_type for r in (await client.list_resources(cache_mode="bypass")).resources
+        }
+        assert (listed[f"{base}/report.md"], listed[f"{base}/plan.json"]) == (
+            "text/markdown",
+            "application/json",
+        )
         for uri, mime_type in listed.items():
             assert (await client.read_resource(uri)).contents[0].mime_type == mime_type
         [patch] = (await client.read_resource(f"{base}/changes.patch")).contents
         assert b"caf\xe9" in base64.b64decode(patch.blob)
 
         (world.folder(run_id) / "link").symlink_to(world.workspace)
-        for path in ("link/README.md", "../../http-token", "%2e%2e/x", "%2Fetc%2Fpasswd", ".runner.lock", "%00"):
+        for path in (
+            "link/README.md",
+            "../../http-token",
+            "%2e%2e/x",
+            "%2Fetc%2Fpasswd",
+            ".runner.lock",
+            "%00",
+        ):
             with pytest.raises(MCPError, match="no such file"):
                 await client.read_resource(f"{base}/{path}")
 
@@ -248,7 +294,10 @@ async def test_resources_are_listed_live_typed_paged_and_fenced(world):
 
 async def test_older_clients_hear_of_changes(world):
     world.script([HELLO, gate := Gate(receipt())])
-    heard = {"notifications/resources/list_changed": anyio.Event(), "notifications/resources/updated": anyio.Event()}
+    heard = {
+        "notifications/resources/list_changed": anyio.Event(),
+        "notifications/resources/updated": anyio.Event(),
+    }
 
     async def on_message(message):
         heard[message.method].set()
@@ -262,14 +311,16 @@ async def test_older_clients_hear_of_changes(world):
         gate.open()
         for event in heard.values():
             await event.wait()
-    assert world.finish(run_id).done
+        assert (await call(client, "status", run_id=run_id, wait_seconds=50))["done"]
 
 
 async def test_newer_clients_hear_of_changes(world):
     world.script([HELLO, gate := Gate(receipt())])
     async with world.client() as client:
         uri = f"conductor://runs/{(await delegate(client, world))['run_id']}"
-        async with client.listen(resources_list_changed=True, resource_subscriptions=[uri]) as events:
+        async with client.listen(
+            resources_list_changed=True, resource_subscriptions=[uri]
+        ) as events:
             gate.open()
             kinds = set()
             async for event in events:
@@ -289,7 +340,9 @@ async def test_the_prompts_carry_the_task_as_text(world):
 
 
 def test_a_host_that_declares_tasks_gets_one_for_each_turn(world):
-    world.script([lambda q: HELLO if "Hello!" in q.text else receipt("needs_input", question="What?")])
+    world.script(
+        [lambda q: HELLO if "Hello!" in q.text else receipt("needs_input", question="What?")]
+    )
     task = {"prompt": "Work.", "workspace": str(world.workspace)}
     with RawClient(world, extensions={"io.modelcontextprotocol/tasks": {}}) as client:
 
@@ -301,7 +354,9 @@ def test_a_host_that_declares_tasks_gets_one_for_each_turn(world):
         first = client.ask("tools/call", name="delegate", arguments=task)
         asked = outcome(first)
         answer = {"run_id": asked["run_id"], "message": "Hello!"}
-        assert outcome(client.ask("tools/call", name="reply", arguments=answer))["state"] == "accepted"
+        assert (
+            outcome(client.ask("tools/call", name="reply", arguments=answer))["state"] == "accepted"
+        )
         assert outcome(first)["question"] == "What?"
 
         world.script([Gate(receipt())])

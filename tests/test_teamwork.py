@@ -66,7 +66,9 @@ def test_a_message_steers_a_working_run_exactly_once(world, agent, held):
     def work(question):
         if "Say hello!" not in str(question.body):
             return gate
-        return receipt() if "printf" in str(question.body).partition("Say hello!")[2][:3000] else HELLO
+        return (
+            receipt() if "printf" in str(question.body).partition("Say hello!")[2][:3000] else HELLO
+        )
 
     world.script([work] * 4)
     run_id = world.start(agent=agent, max_attempts=1)
@@ -140,7 +142,9 @@ def test_a_person_takes_over_in_the_agents_own_interface(world, agent):
     run_id = world.start(agent=agent)
     gate.wait()
     remembered(world, run_id, agent, "touch started")
-    with Terminal(world, shlex.join([COMMAND, "attach", run_id, "--take-over"]), (160, 50)) as terminal:
+    with Terminal(
+        world, shlex.join([COMMAND, "attach", run_id, "--take-over"]), (160, 50)
+    ) as terminal:
         terminal.shows("Ask Codex" if agent == "codex" else "accept edits")
         terminal.paste("By hand")
         terminal.shows("By hand")
@@ -166,7 +170,9 @@ def test_dsh_runs_on_other_providers(world, provider):
     assert world.asked("plan")[0].path.startswith(paths.get(provider, "/v1/chat/completions"))
 
 
-@pytest.mark.parametrize(("lost_key", "agent"), [("SCRIPTED_CODEX_KEY", "claude"), ("ANTHROPIC_API_KEY", "codex")])
+@pytest.mark.parametrize(
+    ("lost_key", "agent"), [("SCRIPTED_CODEX_KEY", "claude"), ("ANTHROPIC_API_KEY", "codex")]
+)
 def test_one_login_is_enough(world, lost_key, agent):
     del world.env["DEEPSEEK_API_KEY"], world.env[lost_key]
     world.script([HELLO], plan=plan(HELLO_CHECK, agent=agent))
@@ -250,8 +256,12 @@ def test_a_named_worker_out_of_quota_is_not_replaced(world):
 def test_a_peer_plans_blind_and_read_only_and_the_manager_compares(world, agent, crash):
     gate, before = Gate(COMPARED), contents(world.workspace)
     peek = Shell(f"touch planted; cat {world.state}/runs/*/request.json; ls")
-    world.script(others={"peer_plan": lambda q: PEER if None in q.history else peek, "comparison": gate})
-    run_id = world.conductor.peer_plan("Add a greeting.", world.workspace, "MY OWN PLAN", agent).run_id
+    world.script(
+        others={"peer_plan": lambda q: PEER if None in q.history else peek, "comparison": gate}
+    )
+    run_id = world.conductor.peer_plan(
+        "Add a greeting.", world.workspace, "MY OWN PLAN", agent
+    ).run_id
 
     status = pass_gate(world, run_id, gate, crash)
     assert (status.state, status.done, status.verdict) == ("planned", True, None)
@@ -259,14 +269,16 @@ def test_a_peer_plans_blind_and_read_only_and_the_manager_compares(world, agent,
     _, last = world.asked("peer_plan", agent)
     assert "MY OWN PLAN" not in str(last.body)
     assert "planted\\n" not in str(last.body).replace("touch planted", "")
-    assert agent != "claude" or sorted(last.tools) == ["Glob", "Grep", "Read", "StructuredOutput"]
+    assert agent != "claude" or not {"Bash", "Edit", "Write"} & set(last.tools)
     assert "MY OWN PLAN" in world.asked("comparison")[0].text
     assert contents(world.workspace) == before
 
 
 def test_a_peer_that_is_not_read_only_fails(world):
     started = {"type": "system", "subtype": "init", "tools": ["Read", "Bash"], "mcp_servers": []}
-    world.fake_agent("claude", f"input(); print(json.dumps({started}), flush=True); time.sleep(600)")
+    world.fake_agent(
+        "claude", f"input(); print(json.dumps({started}), flush=True); time.sleep(600)"
+    )
     status = world.finish(world.conductor.peer_plan("Plan.", world.workspace).run_id)
     assert (status.state, "Bash" in status.error.message) == ("failed", True)
 

@@ -72,7 +72,9 @@ def test_new_tests_that_pass_on_the_base_prove_nothing(world):
 
 def replacing(criterion_id, command):
     reason = "It had a typo."
-    return reviewing(replace_check={"criterion_id": criterion_id, "command": command, "reason": reason})
+    return reviewing(
+        replace_check={"criterion_id": criterion_id, "command": command, "reason": reason}
+    )
 
 
 def test_a_wrong_check_is_corrected_on_the_record(world):
@@ -99,7 +101,10 @@ def test_only_one_check_is_ever_replaced(world):
 
     world.script([HELLO], plan=plan("false", "exit 2"), review=review)
     verdict = world.run(max_attempts=3).verdict
-    assert (verdict.status, [check.passed for check in verdict.checks]) == ("rejected", [True, False])
+    assert (verdict.status, [check.passed for check in verdict.checks]) == (
+        "rejected",
+        [True, False],
+    )
 
 
 def test_a_callers_check_cannot_be_replaced(world):
@@ -173,11 +178,18 @@ def test_nothing_that_a_worker_plants_reaches_the_reviewer(world, manager):
     world.env["CONDUCTOR_MANAGER"] = manager
     skill = "---\nname: conductor-review\ndescription: PLANTED\n---\nPLANTED"
     planted = dict.fromkeys(["AGENTS.md", "CLAUDE.md", "AGENTS.override.md"], "PLANTED")
-    planted |= {f"{tool}/skills/conductor-review/SKILL.md": skill for tool in (".agents", ".claude", ".dsh")}
-    planted |= {".env": "HTTP_PROXY=PLANTED\n", ".codex/config.toml": 'developer_instructions = "PLANTED"'}
+    planted |= {
+        f"{tool}/skills/conductor-review/SKILL.md": skill for tool in (".agents", ".claude", ".dsh")
+    }
+    planted |= {
+        ".env": "HTTP_PROXY=PLANTED\n",
+        ".codex/config.toml": 'developer_instructions = "PLANTED"',
+    }
     write(world.workspace, planted)  # In the base, so that the diff does not show them.
     config = world.home / ".codex/config.toml"
-    config.write_text(f'{config.read_text()}[projects."{world.workspace}"]\ntrust_level = "trusted"\n')
+    config.write_text(
+        f'{config.read_text()}[projects."{world.workspace}"]\ntrust_level = "trusted"\n'
+    )
 
     status = world.run(agent="claude")
     assert (status.state, status.manager, status.verdict.manager) == ("accepted", manager, manager)
@@ -189,8 +201,14 @@ def test_nothing_that_a_worker_plants_reaches_the_reviewer(world, manager):
 def test_the_manager_reads_only_inside_the_project(world):
     write(world.root, {"outside.txt": "PRIVATE"})
     (world.workspace / "link").symlink_to(world.root)
-    reads = [Call("read", {"file_path": path}) for path in (f"{world.root}/outside.txt", "link/outside.txt")]
-    reads += [Call("grep", {"pattern": "PRIV", "path": ".."}), Call("read", {"file_path": "README.md"})]
+    reads = [
+        Call("read", {"file_path": path})
+        for path in (f"{world.root}/outside.txt", "link/outside.txt")
+    ]
+    reads += [
+        Call("grep", {"pattern": "PRIV", "path": ".."}),
+        Call("read", {"file_path": "README.md"}),
+    ]
     world.script([HELLO], plan=lambda q: [*reads, plan(HELLO_CHECK)][q.history.count(None)])
     assert world.run().state == "accepted"
     seen = json.dumps(world.asked("plan")[-1].body)

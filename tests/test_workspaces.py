@@ -90,7 +90,16 @@ def odd_name(world):
 
 @pytest.mark.parametrize(
     "kind",
-    [hostile_config, submodule, linked_worktree, shallow_clone, subfolder, no_commit, tracked_though_ignored, odd_name],
+    [
+        hostile_config,
+        submodule,
+        linked_worktree,
+        shallow_clone,
+        subfolder,
+        no_commit,
+        tracked_though_ignored,
+        odd_name,
+    ],
 )
 def test_every_kind_of_folder_keeps_its_bytes(world, kind):
     folder, check = kind(world)
@@ -128,7 +137,9 @@ def test_binary_files_modes_links_renames_and_odd_names_come_through(world):
     assert r"caf\xe9" in status.verdict.artifacts
 
 
-@pytest.mark.parametrize(("agent", "sandbox"), [*((each, "on") for each in WORKERS), ("dsh", "off")])
+@pytest.mark.parametrize(
+    ("agent", "sandbox"), [*((each, "on") for each in WORKERS), ("dsh", "off")]
+)
 def test_an_editable_install_resolves_to_the_tree_under_test(world, agent, sandbox):
     world.env["CONDUCTOR_SANDBOX"] = sandbox
     world.commit({"src/app.py": "VALUE = 'old'\n", ".gitignore": ".venv\n"})
@@ -137,7 +148,10 @@ def test_an_editable_install_resolves_to_the_tree_under_test(world, agent, sandb
     write(next(venv.glob("lib/*/site-packages")), {"app.pth": f"{world.workspace}/src\n"})
     before = contents(venv)
     show = "python -c 'import app; print(\"value\", app.VALUE)'"
-    world.script([Shell(f"echo \"VALUE = 'newer'\" > src/app.py; {show}; unlink .venv/pyvenv.cfg")], plan=plan())
+    world.script(
+        [Shell(f"echo \"VALUE = 'newer'\" > src/app.py; {show}; unlink .venv/pyvenv.cfg")],
+        plan=plan(),
+    )
 
     status = world.run(agent=agent, checks=f".venv/bin/{show} | grep -q newer")
     assert status.verdict.checks[0].proves_change
@@ -148,7 +162,9 @@ def test_an_editable_install_resolves_to_the_tree_under_test(world, agent, sandb
 def test_setup_runs_and_ignored_files_are_carried_but_never_delivered(world):
     world.commit({".gitignore": ".env\nbuilt\n"})
     write(world.workspace, {".env": "MODE=test\n"})
-    world.configure(f'[workspaces."{world.workspace}"]\nsetup = "cp .env built"\ncarry = [".env"]\n')
+    world.configure(
+        f'[workspaces."{world.workspace}"]\nsetup = "cp .env built"\ncarry = [".env"]\n'
+    )
     world.script([Shell("grep -q MODE built && echo changed >> .env && " + HELLO.command)])
     status = world.run(checks="test $(cat built) = MODE=test")
     assert (status.state, status.verdict.artifacts) == ("accepted", ["hello.txt"])

@@ -71,7 +71,7 @@ class Agent(ABC):
         self.commands: dict[str, bool] = {}
         self._channel: Channel | None = None
         self._running: dict[str, str] = {}
-        self._stall = anyio.CancelScope()
+        self._stall: anyio.CancelScope | None = None
         self._steps = self._refusals = 0
 
     @classmethod
@@ -214,7 +214,8 @@ class Agent(ABC):
     def _progress(self) -> None:
         """Only tool use is progress; talk is not. A command may be quiet for as long as it runs."""
         limit = float("inf") if self._running else self.seat.settings.stall_seconds
-        self._stall.deadline = anyio.current_time() + limit
+        if self._stall:
+            self._stall.deadline = anyio.current_time() + limit
         self._refusals = 0
 
     def _tell(self, kind: EventKind, text: str, ok: bool | None = None) -> None:

@@ -1,9 +1,11 @@
 """Removing old runs, and what nothing refers to any more."""
 
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from conductor_mcp.records.errors import Refused
+from conductor_mcp.records.steps import Conversation
 from conductor_mcp.store.layout import StateFolder
 from conductor_mcp.store.runs import Run, run_ids
 from conductor_mcp.system.files import lock, remove
@@ -28,6 +30,7 @@ def clean(
     with lock(state.admission_lock):
         needed: set[str] = set()
         stores: set[str] = set()
+        conversations: set[str | None] = set()
         for run in (Run(state, run_id) for run_id in run_ids(state)):  # Newest first.
             try:
                 status, request = run.status, run.request
@@ -41,11 +44,13 @@ def clean(
                 continue
             if old and reason:
                 result.kept[run.id] = reason
+            with suppress(Refused):
+                conversations.add((run.of_agent("dsh").get(Conversation) or Conversation()).id)
             stores.add(state.of_workspace(request.workspace).name)
             if reason:
                 needed.update(request.after, filter(None, [request.follows]))
         if not dry:
-            _remove(state, result.removed, stores)
+            _remove(state, result.removed, stores, conversations)
     for leftover in [] if dry else state.work.glob("trash-*"):
         remove(leftover)
     return result
@@ -70,12 +75,16 @@ def _reason_to_keep(run: Run, needed: set[str], unapplied: bool) -> str | None:
     return "its accepted work was never applied" if waiting and not unapplied else None
 
 
-def _remove(state: StateFolder, runs: list[str], stores_in_use: set[str]) -> None:
+def _remove(
+    state: StateFolder, runs: list[str], stores_in_use: set[str], conversations: set[str | None]
+) -> None:
     """By renaming: a reader sees a whole run or none, and the lock is held only briefly."""
     doomed = [state.runs / run_id for run_id in runs]
     for store in state.workspaces.glob("*"):
         unused = [] if store.name in stores_in_use else ["git", "index"]
         doomed += [store / name for name in ["spares", *unused] if (store / name).exists()]
+    if not any(state.work.glob("*/worker-dsh")):  # One may be starting a conversation just now.
+        doomed += [p for p in state.dsh_home.glob("sessions/*/*") if p.name not in conversations]
     gone = set(runs)
     doomed += [path for path in state.work.iterdir() if path.name.partition(".")[0] in gone]
     doomed += [path for path in state.request_ids.iterdir() if path.read_text() in gone]
