@@ -116,7 +116,7 @@ def test_a_run_counts_once_though_its_runner_comes_back(stumbling):
         run_id = stumble(stumbling).run_id
         for act in (stumbling.conductor.apply, stumbling.conductor.undo):
             act(run_id)
-        until(lambda: not stumbling.leftovers([run_id]))  # noqa: B023
+        until(lambda: not stumbling.leftovers([run_id]))
     assert stumbling.asked("lesson") == []
 
 

@@ -59,8 +59,12 @@ def test_a_paused_run_can_be_cancelled(world):
 
 
 @each_worker
-@pytest.mark.parametrize("held", [Shell("true"), receipt()], ids=["mid-turn", "at the turn's end"])
-def test_a_message_steers_a_working_run_exactly_once(world, agent, held):
+@pytest.mark.parametrize(
+    ("held", "crash"),
+    [(Shell("true"), False), (receipt(), False), (Shell("true"), True)],
+    ids=["mid-turn", "at the turn's end", "killed"],
+)
+def test_a_message_steers_a_working_run_exactly_once(world, agent, held, crash):
     gate = Gate(held)
 
     def work(question):
@@ -75,10 +79,12 @@ def test_a_message_steers_a_working_run_exactly_once(world, agent, held):
     gate.wait()
     world.conductor.reply(run_id, "Say hello!")
     until(lambda: "Passed the user's message" in world.conductor.capture(run_id).screen)
-    gate.open()
+    if crash:  # With the message in the agent's own queue, which it may or may not save.
+        remembered(world, run_id, agent, "Say hello!" if agent == "dsh" else "Create hello.txt.")
 
-    assert world.finish(run_id).state == "accepted"
+    assert pass_gate(world, run_id, gate, crash).state == "accepted"
     assert str(world.asked("work")[-1].body).count("Say hello!") == 1
+    assert "Say hello!" in str(world.asked("work")[1].body)
     assert "Say hello!" in world.asked("review")[0].text
 
 

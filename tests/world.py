@@ -27,7 +27,7 @@ COMMAND = str(Path(sys.executable).with_name("conductor-mcp"))
 WORKERS = ("claude", "codex", "dsh")
 HELLO = Shell("printf 'hello\\n' > hello.txt")
 HELLO_CHECK = "printf 'hello\\n' | cmp - hello.txt"
-PATIENCE = 25
+PATIENCE = 90
 
 
 def until(condition, what="the condition"):

@@ -1,6 +1,5 @@
 """The one idea of an agent: given a seat, a prompt and a model, it returns a valid instance."""
 
-import mmap
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ from typing import ClassVar, TypeVar
 import anyio
 from pydantic import ValidationError
 
-from conductor_mcp.agents.channel import Channel
+from conductor_mcp.agents.channel import Channel, RpcError
 from conductor_mcp.agents.schema import Json
 from conductor_mcp.records.answers import Answer, Receipt
 from conductor_mcp.records.base import AgentName, Role
@@ -58,6 +57,8 @@ class Agent(ABC):
     title: ClassVar[str]
     install_hint: ClassVar[str]
     login_hint: ClassVar[str]
+    history_row: ClassVar[bytes]
+    """Marks the transcript's rows that the model will see again. Others only log or queue."""
     needs: ClassVar[Sequence[str]] = ()
     """Programs that the agent's own sandbox needs on Linux."""
 
@@ -128,7 +129,7 @@ class Agent(ABC):
     async def start(self, answer: type[Answer]) -> Channel:
         """Start the process early, so that it is ready by the time it is asked."""
         if self._channel is None:
-            if self.conversation.id and not any(self._transcripts()):
+            if self.conversation.id and not self.remembers(""):
                 self.conversation = Conversation()  # It ended before anything was saved.
             self.seat.private.mkdir(parents=True, exist_ok=True)
             self._channel = await self._launch(answer)
@@ -174,11 +175,13 @@ class Agent(ABC):
 
     def remembers(self, text: str) -> bool:
         """Whether the saved conversation holds this ASCII text."""
+        wanted = text.encode()
         for path in self._transcripts() if self.conversation.id else ():
-            if path.stat().st_size:
-                with path.open("rb") as f, mmap.mmap(f.fileno(), 0, prot=mmap.PROT_READ) as content:
-                    if content.find(text.encode()) >= 0:
-                        return True
+            with path.open("rb") as rows:
+                if any(
+                    wanted in row and self.history_row in row and row[-1:] == b"\n" for row in rows
+                ):
+                    return True
         return False
 
     async def forget(self) -> None:
@@ -253,6 +256,13 @@ class Agent(ABC):
 
     def _auth_fault(self, cause: str) -> Fault:
         return Fault("auth", f"{self.title} cannot log in: {one_line(cause)}. {self.login_hint}")
+
+    async def _resume(self, channel: Channel, method: str, params: Json) -> Json:
+        try:
+            return await channel.call(method, params)
+        except RpcError:
+            self.conversation = Conversation()  # It is damaged, so the restart opens a new one.
+            raise
 
     def _joined(self, conversation_id: str) -> None:
         self.conversation.id = conversation_id

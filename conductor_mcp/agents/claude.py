@@ -56,6 +56,7 @@ class Claude(Agent):
         "Install it (npm install -g @anthropic-ai/claude-code) or set CONDUCTOR_CLAUDE_BIN."
     )
     login_hint = "Run `claude auth login`, or check ANTHROPIC_API_KEY."
+    history_row = b'"parentUuid"'
     needs = ("socat",)
 
     _unheard: set[str] | None = None

@@ -52,6 +52,7 @@ class Codex(Agent):
     title = "Codex"
     install_hint = "Install it (npm install -g @openai/codex) or set CONDUCTOR_CODEX_BIN."
     login_hint = "Run `codex login`, or check the key variable that its config.toml names."
+    history_row = b'"response_item"'
 
     _thread: str | None = None
     _turn_id: str | None = None
@@ -168,7 +169,7 @@ class Codex(Agent):
         }
         if self.conversation.id:
             resume = {"threadId": self.conversation.id, "excludeTurns": True}
-            opened = await channel.call("thread/resume", options | resume)
+            opened = await self._resume(channel, "thread/resume", options | resume)
         else:
             opened = await channel.call(
                 "thread/start", options | {"ephemeral": not self.seat.writes}

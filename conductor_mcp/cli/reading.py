@@ -106,7 +106,9 @@ def watch() -> None:
     source = conductor()
     with suppress(KeyboardInterrupt), Live(screen=True, auto_refresh=False) as board:
         while True:
-            found = source.list_runs(limit=max(board.console.height - 5, 1), unfinished_first=True)
+            found = source.list_runs(
+                limit=max((board.console.height - 2) // 2, 1), unfinished_first=True
+            )
             board.update(run_table(found, live=True), refresh=True)
             time.sleep(0.5)
 

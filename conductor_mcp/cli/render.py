@@ -148,11 +148,9 @@ def run_table(found: RunList, *, live: bool = False) -> RenderableType:
     table = _table(*fixed, Column("Task", no_wrap=True, ratio=1))
     table.expand = True
     for run in found.runs:
-        task = text(f"{run.workspace.rpartition('/')[2]}: ", "dim") + text(
-            run.title[: 30 if live and not run.done else None]
-        )
+        task = text(f"{one_line(run.workspace.rpartition('/')[2])}: ", "dim") + text(run.title)
         if not run.done:
-            task += text(f"  {run.activity}", "italic")
+            task += text(f"\n{run.activity}", "italic")
         age = _duration((now() - run.created).total_seconds())
         table.add_row(run.run_id, _state(run.state), run.agent or "", age, task)
     shown = f"{len(found.runs)} of {found.total} runs" + (". Ctrl-C leaves." if live else "")

@@ -38,7 +38,7 @@ def make_world(root: Path, model_url: str) -> dict[str, str]:
     home = root / "home"
     (home / ".codex").mkdir(parents=True)
     (home / ".codex/config.toml").write_text(_CODEX_CONFIG.format(url=model_url))
-    tools = (shutil.which(name) for name in ("tmux", "git", "bwrap", "socat", "node"))
+    tools = (shutil.which(name) for name in ("node", "tmux", "git", "bwrap", "socat"))
     folders = [os.path.dirname(path) for path in (sys.executable, *tools) if path]
     return {
         "HOME": str(home),

@@ -14,7 +14,7 @@ def render(event: Event) -> str:
         cut = len(lines) - _OUTPUT_LINES
         lines = [f"({cut} earlier lines)", *lines[cut:]] if cut > 1 else lines
         lines += [] if event.ok else ["(failed)"]
-        return "".join(f"{'':19}| {line}\n" for line in lines)
+        return "".join(f"{'':9}{event.agent or '':<10}| {line}\n" for line in lines)
     speaker = event.agent if event.source == "worker" else event.source
     # Later lines are indented, so that no text can pose as a line of ours.
     text = f"\n{'':19}".join(lines)

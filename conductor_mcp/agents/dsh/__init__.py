@@ -33,6 +33,7 @@ class Dsh(Agent):
     title = "DSH"
     install_hint = "Reinstall conductor-mcp, which brings it, or mend DSH_BIN."
     login_hint = "Set DEEPSEEK_API_KEY (or your dsh_provider's key), for example in config.toml."
+    history_row = b'"agent/inbox/spliced"'  # Its queue is restored with the conversation.
 
     _initialized = False
     _session: str | None = None
@@ -138,7 +139,7 @@ class Dsh(Agent):
         tool = {"name": answer.tool, "parameters": schema_of(answer)}
         (self.seat.private / "answer.json").write_text(json.dumps(tool))
         if self.conversation.id:
-            await channel.call("session/resume", {"sessionId": self.conversation.id})
+            await self._resume(channel, "session/resume", {"sessionId": self.conversation.id})
         else:
             self._joined(f"session-{uuid.uuid4().hex}")
         self._session = self.conversation.id
@@ -184,8 +185,8 @@ class Dsh(Agent):
     def _observe(self, event: Json) -> None:
         data = event["data"]
         match event["type"]:
-            case "user/message" if self._unheard and data["source"]["kind"] == "user":
-                self._unheard.pop(0)
+            case "user/message" if self._unheard and data["content"][0]["text"] in self._unheard:
+                self._unheard.remove(data["content"][0]["text"])
                 self._handed_in = None
             case "request/header":
                 self._check_tools({tool["name"] for tool in data["header"]["tools"]})

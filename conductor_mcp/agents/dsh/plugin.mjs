@@ -11,6 +11,8 @@ const output = { schema: { type: "string" }, render: (_, text) => [{ type: "text
 
 export function apply(ctx, { answerFile, shell }) {
   ctx.on("agent/created", ({ agent }) => {
+    // The SDK's prompt waits for the turn's end. A message that steers must not.
+    agent.followup = agent.steer;
     agent.ctx.tools.register({
       ...JSON.parse(readFileSync(answerFile, "utf8")),
       description: "Hand in your answer. This ends your turn.",

@@ -1,0 +1,1 @@
+"""Measurements, which are not tests: `make bench` and `make soak`."""
