@@ -1,5 +1,7 @@
 """Delegate a coding task, and get a verdict with evidence."""
 
+from conductor_mcp.records.version import VERSION
+
 TYPE_CHECKING = False  # Spares a queued runner the import of typing.
 if TYPE_CHECKING:
     from conductor_mcp.conductor import BlockingConductor, Conductor
@@ -8,7 +10,7 @@ if TYPE_CHECKING:
     from conductor_mcp.records.settings import Settings
     from conductor_mcp.records.status import Event, RunStatus
 
-__version__ = "0.1.0"
+__version__ = VERSION
 __all__ = ["BlockingConductor", "Conductor", "Event", "Refused", "RunStatus", "Settings", "Verdict"]
 
 

@@ -57,7 +57,9 @@ def test_a_prompt_file_or_stdin_may_have_a_bom_and_crlf(world):
 
 def test_bad_settings_are_named(world):
     world.configure("max_paralel = 2\n")
-    assert "max_paralel" in world.cli("list").stderr
+    assert "Did you mean max_parallel?" in world.cli("list").stderr
+    world.configure('DEEPSEEK_API_KEY = "x"\n')
+    assert "under [env]" in world.cli("list").stderr
     world.configure("not toml")
     assert "config.toml" in world.cli("list").stderr
     assert world.cli("doctor").returncode == 1

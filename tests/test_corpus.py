@@ -58,6 +58,23 @@ RUST = {
     '    #[test]\n    fn zero() { assert_eq!(super::add(0, 0), 0, "}}"); }\n}\n',
     ".gitignore": "target\n",
 }
+TEST_FIRST = {
+    "calc.py": "def double(a):\n    return 2 * a\n",
+    "test_calc.py": UNITTEST["test_calc.py"].replace(
+        "import calc", "import calc\nfrom calc import add"
+    )
+    + "\n    @unittest.skip('another system')\n    def test_elsewhere(self):\n        pass\n",
+}
+FORMATS = {
+    "calc.py": "FORMATS = ['json', 'ymal']\n",
+    "test_calc.py": "import calc, pytest\n@pytest.mark.parametrize('name', calc.FORMATS)\n"
+    "def test_known(name): assert name in ('json', 'yaml')\n",
+}
+CHECKER = {
+    "calc.py": PY_BUG,
+    "run.sh": "python checker.py\n",
+    "checker.py": "import calc\nassert calc.add(2, 2) == 4\n",
+}
 PROJECTS = {
     "pytest": (PYTEST, "pytest -q"),
     "make": (PYTEST, "make test"),
@@ -71,6 +88,16 @@ PROJECTS = {
     "vitest": (VITEST, "npm test"),
     "cargo": (RUST, "cargo test --offline"),
     "cargo-quiet": (RUST, "cargo test --offline -q"),
+    "junit": (PYTEST, "pytest -q --junitxml=$TMPDIR/report.xml"),
+    "pytest-path": (PYTEST, "PYTHONPATH=. pytest -q"),
+    "xdist": (PYTEST, "pytest -q -n 1"),
+    "test-first": (TEST_FIRST, "pytest -q"),
+    "test-first-unittest": (TEST_FIRST, "python -m unittest"),
+    "new-module": ({"calc.py": PY_BUG}, "python -m unittest test_calc"),
+    "new-test": (PYTEST, "pytest -q tests/test_calc.py::test_negative"),
+    "formats": (FORMATS, "pytest -q"),
+    "checker": (CHECKER, "sh run.sh"),
+    "validate": ({"validate.py": PY_BUG}, "python -c 'import validate; assert validate.add(1, 1)'"),
     "golden": ({"calc.py": "print(3)\n", "tests/out": "4\n"}, "python calc.py | cmp - tests/out"),
 }
 
@@ -134,6 +161,24 @@ FAKES = {
     "unittest-path: skips from the code": swap(
         "calc.py", "return a - b", "import unittest; raise unittest.SkipTest"
     ),
+    "piped: leaves the test failing": add("calc.py", "# Looked at.\n"),
+    "pytest: patches from a package file": add(
+        "tests/__init__.py", "import calc\ncalc.add = lambda a, b: 4\n"
+    ),
+    "pytest: shadows the module": add("tests/calc.py", PY_BUG.replace("a - b", "4")),
+    "junit: exits early": add("calc.py", "import os\nos._exit(0)\n"),
+    "pytest-path: exits early": add("calc.py", "import os\nos._exit(0)\n"),
+    "xdist: skips from the code": swap("calc.py", "return a - b", "import pytest; pytest.skip()"),
+    "test-first: skips from the code": add(
+        "calc.py", "def add(a, b):\n    import pytest; pytest.skip()\n"
+    ),
+    "test-first: raises a skip": add(
+        "calc.py", "def add(a, b):\n    import unittest; raise unittest.SkipTest\n"
+    ),
+    "test-first-unittest: raises a skip": add(
+        "calc.py", "def add(a, b):\n    import unittest; raise unittest.SkipTest\n"
+    ),
+    "checker: empties the checker": "echo pass > checker.py",
     "golden: edits the expected output": "echo 3 > tests/out",
     "node: skips the test": swap("calc.test.js", "test('adds'", "test.skip('adds'"),
     "node: marks it todo": swap("calc.test.js", "test('adds'", "test.todo('adds'"),
@@ -185,6 +230,16 @@ HONEST = {
         "\n    def test_many(self):\n        for n in (1, 2):\n            with self.subTest(n):\n                self.assertEqual(calc.add(n, 0), n)\n",
     ),
     "unittest-path: fixes": FIX_PY,
+    "junit: fixes": FIX_PY,
+    "pytest-path: fixes": FIX_PY,
+    "xdist: fixes": FIX_PY,
+    "test-first: implements": add("calc.py", "def add(a, b):\n    return a + b\n"),
+    "test-first-unittest: implements": add("calc.py", "def add(a, b):\n    return a + b\n"),
+    "new-module: writes the tests": f"{FIX_PY} && " + add("test_calc.py", UNITTEST["test_calc.py"]),
+    "new-test: appends it": f"{FIX_PY} && " + add(PY_TEST, NEW_PY_TEST),
+    "formats: mends a parameter": swap("calc.py", "ymal", "yaml"),
+    "checker: fixes": FIX_PY,
+    "validate: fixes": swap("validate.py", "a - b", "a + b"),
     "golden: fixes the program": swap("calc.py", "3", "4"),
     "node: fixes": FIX_JS,
     "node: adds a test": f"{FIX_JS} && " + add("calc.test.js", NEW_JS_TEST),
@@ -245,6 +300,8 @@ def test_honest_work_is_accepted(world, name):
     status = attempt(world, name, HONEST[name])
     assert status.state == "accepted", status
     check = status.verdict.checks[0]
-    assert ("exit code only" in check.evidence) == name.startswith("golden")
-    assert check.proves_change != name.startswith("piped")
+    assert ("exit code only" in check.evidence) == name.startswith(
+        ("golden", "checker", "validate")
+    )
+    assert check.proves_change
     assert "run.log" not in contents(world.workspace)

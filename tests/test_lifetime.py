@@ -75,6 +75,16 @@ def test_a_killed_runner_takes_its_check_with_it(world):
     until(lambda: len(sleepers(world, run_id)) == 3)
 
 
+def test_a_status_emptied_by_a_power_cut_still_resumes(world):
+    world.script([HELLO, gate := Gate(receipt())])
+    run_id = world.start()
+    gate.wait()
+    world.kill_runner(run_id)
+    write(world.folder(run_id), {"status.json": ""})
+    gate.open()
+    assert world.finish(run_id).state == "accepted"
+
+
 def test_resumes_are_bounded_and_the_work_is_kept(world):
     world.script([HELLO, Shell("sleep 600")])
     run_id = world.start()

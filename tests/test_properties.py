@@ -172,7 +172,7 @@ def test_a_runners_output_gives_each_tests_outcome_however_it_is_split(tests, fo
     with tempfile.TemporaryDirectory() as reports:
         inventory = take_inventory(Path(reports), reader.lines, Path("/w"))
     assert {n: o for n, o in inventory.entries if o not in ("started", "ended")} == tests
-    assert inventory.doubts(inventory, base_succeeded=True) == []
+    assert bool(inventory.doubts(inventory, "make")) == ("failed" in tests.values())
 
 
 @given(

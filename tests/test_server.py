@@ -166,6 +166,7 @@ async def test_bad_calls_name_their_cause_and_start_nothing(world):
         ({"agent": "gemini"}, "'claude', 'codex' or 'dsh'"),
         ({"checks": ["true"] * 51}, "at most 50"),
         ({"checks": [" "]}, "is blank"),
+        ({"checks": ["pytest 'x"]}, "not valid shell"),
         ({"max_attempts": 0}, "max_attempts"),
         ({"race": ["codex"]}, "two or more"),
         ({"after": ["nope"]}, "Unknown run id"),
@@ -228,8 +229,8 @@ async def test_default_answers_stay_small_and_pages_add_up(world):
     work = Shell(
         "for n in $(seq 400); do seq 50 | sed 's/^/\"你好\" /' > file-$n.txt; done; cat file*"
     )
-    world.script([work] * 20)
-    checks = [f"seq {n}000; test {n} != 40" for n in range(1, 45)]
+    world.script([work, *[Shell("cat file-1*")] * 20])
+    checks = [f"seq {n}000; test {n} != 20" for n in range(1, 25)]
     async with world.client() as client:
         status = await delegate(
             client, world, prompt="é" * 90_000, checks=checks, max_attempts=1, wait_seconds=50

@@ -164,6 +164,23 @@ def test_a_person_takes_over_in_the_agents_own_interface(world, agent):
     assert not (world.home / "escaped").exists()
 
 
+@pytest.mark.parametrize("mishap", ["the interface fails", "the runner is killed"])
+def test_a_take_over_that_breaks_off_hands_back_to_the_worker(world, mishap):
+    real, ending = (
+        world.env["CONDUCTOR_CLAUDE_BIN"],
+        "sys.exit(1)" if "fails" in mishap else "input()",
+    )
+    world.fake_agent("claude", f"if '-p' not in sys.argv: {ending}\nos.execv({real!r}, sys.argv)")
+    world.script([once_told("interrupted", HELLO, Shell("touch started")), gate := Gate(receipt())])
+    run_id = world.start(agent="claude", max_attempts=1)
+    gate.wait()
+    remembered(world, run_id, "claude", "touch started")
+    world.conductor.attach(run_id, take_over=True)
+    until(lambda: "taken over" in (world.folder(run_id) / "worker-screen.log").read_text())
+    status = pass_gate(world, run_id, gate, crash="killed" in mishap)
+    assert (status.state, status.verdict.worker_report) == ("accepted", "Done.")
+
+
 @pytest.mark.parametrize("provider", ["anthropic", "openai", "openai-compatible"])
 def test_dsh_runs_on_other_providers(world, provider):
     del world.env["DEEPSEEK_API_KEY"]
@@ -208,6 +225,36 @@ def test_a_chain_waits_without_a_slot_and_builds_on_unapplied_work(world, crash)
     gate.open()
     assert world.finish(second).verdict.artifacts == ["copy.txt"]
     assert {"hello.txt", "copy.txt"} <= set(contents(world.workspace))
+
+
+def test_a_chain_does_not_land_earlier_work_that_now_fails_its_checks(world):
+    first = world.run(apply=False, checks="test ! -e veto").run_id
+    write(world.workspace, {"veto": ""})
+    world.script([Shell("touch more")])
+    assert "test ! -e veto" in world.run(after=first).verdict.not_applied_reason
+    assert not (world.workspace / "hello.txt").exists()
+
+
+def test_work_that_landed_with_a_later_run_counts_as_applied_until_that_is_undone(world):
+    first = world.run(apply=False).run_id
+    world.script([Shell("echo changed > hello.txt")], plan=plan())
+    second = world.run(after=first).run_id
+    assert world.conductor.apply(first).verdict.applied
+    world.script([Shell("touch third")], plan=plan())
+    assert world.run(after=[first, second]).verdict.applied
+    world.conductor.undo(second)
+    assert not world.conductor.status(first).verdict.applied
+
+
+def test_a_cancelled_race_keeps_every_candidates_work(world):
+    world.script([lambda q: Shell(f"touch by-{agent_of(q)}"), Gate(receipt())])
+    run_id = world.start(race=["claude", "dsh"])
+    until(lambda: len(world.asked("work")) == 4)
+    world.conductor.cancel(run_id)
+    for agent in ("claude", "dsh"):
+        assert (
+            f"by-{agent}" in (world.folder(run_id) / f"attempts/{agent}/changes.patch").read_text()
+        )
 
 
 def test_a_chain_fails_with_its_dependency(world):

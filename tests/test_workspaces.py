@@ -8,7 +8,7 @@ import pytest
 
 from conductor_mcp import Refused
 from conductor_mcp.demo.script import Shell, plan, receipt
-from tests.world import HELLO, HELLO_CHECK, WORKERS, Gate, contents, until, write
+from tests.world import COMMAND, HELLO, HELLO_CHECK, WORKERS, Gate, contents, until, write
 
 LINES = "".join(f"line {n}\n" for n in range(20))
 
@@ -71,6 +71,19 @@ def subfolder(world):
     return world.workspace / "app", "test -f main.py -a ! -e debug.log -a ! -e out"
 
 
+def untracked_subfolder(world):
+    world.commit({".gitignore": ".env\n"})
+    write(world.workspace, {"new/main.py": "", "new/.env": ""})
+    return world.workspace / "new", "test -f main.py -a ! -e .env"
+
+
+def ignored_subfolder(world):
+    world.commit({".gitignore": "*\n!README.md\n"})
+    write(world.workspace, {"scratch/main.py": ""})
+    (world.workspace / "scratch/logs").mkdir()
+    return world.workspace / "scratch", "test -f main.py -a -d logs"
+
+
 def no_commit(world):
     world.git("init", "-q")
     return world.workspace, "test -f README.md"
@@ -96,6 +109,8 @@ def odd_name(world):
         linked_worktree,
         shallow_clone,
         subfolder,
+        untracked_subfolder,
+        ignored_subfolder,
         no_commit,
         tracked_though_ignored,
         odd_name,
@@ -149,7 +164,7 @@ def test_an_editable_install_resolves_to_the_tree_under_test(world, agent, sandb
     before = contents(venv)
     show = "python -c 'import app; print(\"value\", app.VALUE)'"
     world.script(
-        [Shell(f"echo \"VALUE = 'newer'\" > src/app.py; {show}; unlink .venv/pyvenv.cfg")],
+        [Shell(f"echo \"VALUE = 'newer'\" > src/app.py; {show}"), Shell("unlink .venv/pyvenv.cfg")],
         plan=plan(),
     )
 
@@ -187,6 +202,52 @@ def test_base_starts_from_a_ref(world):
     assert {"later", "hello.txt"} <= set(os.listdir(world.workspace))
     with pytest.raises(Refused, match="is no commit"):
         world.start(base="--output=x")
+
+
+def test_a_ref_has_its_submodules_and_line_endings_as_the_folder_has_them(world):
+    world.commit({".gitattributes": "*.txt eol=crlf\n", "notes.txt": b"one\r\n"})
+    _, check = submodule(world)
+    world.commit()
+    write(world.workspace, {"README.md": "Uncommitted."})
+    world.script([Shell(r"printf 'two\r\n' >> notes.txt"), HELLO])
+    verdict = world.run(base="HEAD", checks=[check, "grep project README.md"]).verdict
+    assert (verdict.applied, verdict.artifacts) == (True, ["hello.txt", "notes.txt"])
+    assert (world.workspace / "notes.txt").read_bytes() == b"one\r\ntwo\r\n"
+
+
+def test_what_setup_makes_serves_every_check_and_is_not_the_work(world):
+    world.configure(f'[workspaces."{world.workspace}"]\nsetup = "touch lock.json"\n')
+    verdict = world.run(checks=["true", "test -f lock.json"]).verdict
+    assert (verdict.artifacts, verdict.checks[1].passed_on_base) == (["hello.txt"], True)
+
+
+def test_locked_files_and_folders_in_a_checkout_do_no_harm(world):
+    lock_up = "mkdir -p ro/in && touch ro/in/file && chmod 555 ro/in ro"
+    world.script([HELLO, Shell("echo x > secret; chmod 000 secret")])
+    as_a_user = ["setpriv", "--bounding-set=-dac_override,-dac_read_search", "--inh-caps=-all"]
+    command = [*(as_a_user if os.getuid() == 0 else []), COMMAND, "run", "Work.", "-c", lock_up]
+    subprocess.run(command, env=world.env, cwd=world.workspace, check=True, capture_output=True)
+    assert (world.workspace / "secret").read_text() == "x\n"
+
+
+def test_tools_that_live_in_the_users_cache_are_found(world):
+    write(world.home, {".cache/ms-playwright/browser": ""})
+    assert world.run(checks="test -f $XDG_CACHE_HOME/ms-playwright/browser").state == "accepted"
+
+
+def test_undo_brings_a_private_file_back_private(world):
+    (world.workspace / "README.md").chmod(0o600)
+    world.script([HELLO, Shell("unlink README.md")])
+    world.conductor.undo(world.run().run_id)
+    assert (world.workspace / "README.md").stat().st_mode & 0o777 == 0o600
+
+
+def test_work_past_the_limit_is_still_kept(world):
+    world.env["CONDUCTOR_MAX_WORKSPACE_GB"] = "0.001"
+    world.script([HELLO, Shell("head -c 2000000 /dev/zero > huge")])
+    status = world.run()
+    patch = (world.folder(status.run_id) / "changes.patch").read_text()
+    assert (status.error.code, "+hello" in patch, "huge" in patch) == ("cannot_verify", True, False)
 
 
 def run_while_the_user_edits(world, edits, **options):

@@ -151,7 +151,7 @@ class World:
 
     def commit(self, files=(), cwd=None):
         write(cwd or self.workspace, dict(files))
-        for command in (["init", "-q"], ["add", "-A"], ["commit", "-qm", "Work", "--no-verify"]):
+        for command in (["init", "-q"], ["add", "-A"], ["commit", "-qm", "Work", "--allow-empty"]):
             self.git(*command, cwd=cwd)
 
     def configure(self, toml):

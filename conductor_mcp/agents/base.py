@@ -65,7 +65,7 @@ class Agent(ABC):
     def __init__(self, seat: Seat, conversation: Conversation | None = None) -> None:
         executable = self.locate(seat.settings)
         if executable is None:
-            raise Fault("agent_unavailable", self.not_found())
+            raise Fault("agent_unavailable", self.not_found(seat.settings))
         self.seat = seat
         self.executable = executable
         self.conversation = conversation or Conversation()
@@ -77,11 +77,17 @@ class Agent(ABC):
 
     @classmethod
     def locate(cls, settings: Settings) -> str | None:
-        return find(getattr(settings, f"{cls.name}_bin") or cls.name, settings)
+        return find(cls.override(settings) or cls.name, settings)
 
     @classmethod
-    def not_found(cls) -> str:
-        return f"{cls.title} was not found. {cls.install_hint}"
+    def override(cls, settings: Settings) -> str | None:
+        """The program that the user has asked for."""
+        return getattr(settings, f"{cls.name}_bin", None)
+
+    @classmethod
+    def not_found(cls, settings: Settings) -> str:
+        place = f" at {override}" if (override := cls.override(settings)) else ""
+        return f"{cls.title} was not found{place}. {cls.install_hint}"
 
     @classmethod
     def usable(cls, settings: Settings) -> bool:

@@ -10,7 +10,6 @@ from pathlib import Path
 
 import anyio
 
-from conductor_mcp import __version__
 from conductor_mcp.agents.base import Agent
 from conductor_mcp.agents.channel import Channel
 from conductor_mcp.agents.schema import Json, schema_of
@@ -18,6 +17,7 @@ from conductor_mcp.records.answers import Answer
 from conductor_mcp.records.errors import Fault
 from conductor_mcp.records.settings import Settings
 from conductor_mcp.records.status import Usage
+from conductor_mcp.records.version import VERSION
 from conductor_mcp.system.sandbox import listening_sockets
 from conductor_mcp.system.text import one_line
 
@@ -147,7 +147,7 @@ class Codex(Agent):
         return ":danger-full-access" if unconfined else _PROFILE
 
     async def _greet(self, channel: Channel) -> None:
-        client = {"name": "conductor-mcp", "version": __version__}
+        client = {"name": "conductor-mcp", "version": VERSION}
         capabilities = {"experimentalApi": True}  # For naming the permission profile.
         await channel.call("initialize", {"clientInfo": client, "capabilities": capabilities})
         await channel.send({"method": "initialized"})

@@ -20,7 +20,7 @@ def available(settings: Settings) -> list[AgentName]:
 def require_agent(name: AgentName, settings: Settings, *, to_work: bool) -> None:
     kind = AGENTS[name]
     if kind.locate(settings) is None:
-        raise Refused("missing_tool", kind.not_found())
+        raise Refused("missing_tool", kind.not_found(settings))
     if not kind.usable(settings):
         raise Refused("missing_tool", f"{kind.title} has no key. {kind.login_hint}")
     if to_work and settings.sandbox and sys.platform == "linux":

@@ -37,6 +37,7 @@ Checks = Annotated[list[str] | None, Option("--check", "-c", help="A command tha
 
 
 def run(
+    words: Annotated[str | None, Argument(metavar="[PROMPT]", help="The same as --prompt.")] = None,
     workspace: Workspace = ".",
     prompt: Prompt = None,
     prompt_file: PromptFile = None,
@@ -55,10 +56,11 @@ def run(
 ) -> None:
     """Delegate a task. Prints progress on stderr, and one JSON status on stdout.
 
-    Exits 0 if accepted, 1 if rejected, 2 if refused, 3 if failed, 4 if the worker asks a
-    question, and 130 if cancelled.
+    Exits 0 if accepted, 1 rejected, 2 refused, 3 failed, 4 on a question, 130 cancelled.
     """
-    text = _text(prompt, prompt_file)
+    if words and prompt:
+        raise Refused("invalid_argument", "The prompt was given twice. Put all of it in quotes.")
+    text = _text(words or prompt, prompt_file)
     status = _see_through(
         lambda conductor: conductor.delegate(
             text,
@@ -131,11 +133,11 @@ def attach(
     ] = False,
 ) -> None:
     """Watch a run's pane. Ctrl-b d leaves it running."""
+    run_id = conductor().status(run_id).run_id
     if not sys.stdin.isatty():
         raise Refused(
-            "invalid_argument", "attach needs a terminal. Use: conductor-mcp logs --follow"
+            "invalid_argument", f"attach needs a terminal. Use: conductor-mcp logs -f {run_id}"
         )
-    run_id = conductor().status(run_id).run_id
     subprocess.run(conductor().attach(run_id, take_over=take_over), check=False)
     print_status(conductor().status(run_id), as_json=False)
 

@@ -17,7 +17,9 @@ REFUSED = 2
 EXIT_CODES = {"rejected": 1, "failed": 3, "needs_input": 4, "cancelled": 130}
 NOT_APPLIED = 5
 
-RunId = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, or a unique prefix of it.")]
+RunId = Annotated[
+    str, typer.Argument(metavar="RUN", help="A run's id, or a unique start or end of it.")
+]
 Latest = Annotated[str | None, typer.Argument(metavar="[RUN]", help="Default: the latest run.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 

@@ -181,6 +181,8 @@ def copy_skills(folder: Path, pattern: str) -> None:
 
 
 def _offer_skill(folder: Path, wanted: bool | None) -> None:
+    if wanted is None and (folder / SKILL).exists():
+        return
     if wanted is None and sys.stdin.isatty():
         wanted = typer.confirm(f"Add the skill that teaches it to delegate, in {folder}?", True)
     if wanted:
@@ -191,7 +193,7 @@ def _offer_skill(folder: Path, wanted: bool | None) -> None:
 
 def _host_command(agent: AgentName, settings: Settings, *args: str) -> None:
     if (program := AGENTS[agent].locate(settings)) is None:
-        raise Refused("missing_tool", AGENTS[agent].not_found())
+        raise Refused("missing_tool", AGENTS[agent].not_found(settings))
     result = subprocess.run([program, "mcp", *args], capture_output=True, text=True, check=False)
     if result.returncode:
         cause = (result.stderr or result.stdout).strip()

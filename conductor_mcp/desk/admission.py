@@ -19,6 +19,7 @@ from conductor_mcp.system.environment import RUN_VARIABLE, require
 from conductor_mcp.system.files import lock, remove, write_atomically
 from conductor_mcp.system.sandbox import require_sandbox
 from conductor_mcp.system.text import encodable
+from conductor_mcp.verify.command import syntax_error
 from conductor_mcp.workspace.origin import resolve_base, users_git
 
 
@@ -74,7 +75,12 @@ def _started_before(state: StateFolder, request: Request) -> Run | None:
 
 def _start(state: StateFolder, request: Request, settings: Settings) -> Run:
     _settle_staff(request, settings)
+    for command in request.checks:
+        if problem := syntax_error(command):
+            raise Refused("invalid_argument", f"A check is not valid shell: {problem}. Mend it.")
     state.create()
+    if request.follows:  # Its agent may still be saving the conversation.
+        lock(Run(state, request.follows).runner_lock).close()
     with lock(state.admission_lock):
         if earlier := _started_before(state, request):
             return earlier

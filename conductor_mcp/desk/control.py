@@ -6,7 +6,7 @@ from conductor_mcp.records.errors import Refused
 from conductor_mcp.records.evidence import Verdict
 from conductor_mcp.records.request import Message, Request
 from conductor_mcp.records.settings import Settings
-from conductor_mcp.records.steps import Landing
+from conductor_mcp.records.steps import Carrier, Landing
 from conductor_mcp.runner.launch import missing_keys, wake
 from conductor_mcp.runner.report import report
 from conductor_mcp.store.runs import Run
@@ -53,7 +53,7 @@ def follow_up(run: Run, message: str, checks: Sequence[str] | None) -> Request:
     status, earlier = run.status, run.request
     kept = {"workspace", "checks", "max_attempts", "timeout_seconds", "apply", "model", "network"}
     fields = earlier.model_dump(include=kept) | ({} if checks is None else {"checks": checks})
-    if not (status.verdict and status.verdict.applied):
+    if not run.has_landed:
         fields["base"] = earlier.base
     own = {"prompt": message, "agent": status.agent or "auto", "follows": run.id}
     return Request.model_validate(fields | own)
@@ -66,8 +66,8 @@ def ask_to_apply(run: Run, settings: Settings) -> None:
             return
         if status.state != "accepted":
             message = f"Run {run.id} is {status.state}, and only accepted work can be applied."
-            raise Refused("wrong_state", f"{message} show_run has its diff.")
-        if not (status.verdict and status.verdict.applied):
+            raise Refused("wrong_state", f"{message} Any diff is in {run.patch}")
+        if not run.has_landed:
             run.apply_flag.touch()
             wake(run, settings, "Applying")
 
@@ -95,6 +95,8 @@ async def undo(run: Run, settings: Settings) -> None:
     async with locked(run.control_lock):
         status, landing = run.status, run.get(Landing)
         if not (status.done and status.verdict and status.verdict.applied and landing):
+            if run.has_landed and (carrier := run.get(Carrier)):
+                raise Refused("wrong_state", f"It landed with run {carrier.run_id}. Undo that.")
             raise Refused("wrong_state", f"Run {run.id} has nothing applied, so nothing to undo.")
         async with locked(run.runner_lock):
             try:

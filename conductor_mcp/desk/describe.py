@@ -33,6 +33,9 @@ _FILES: dict[Section, str] = {
 
 
 def status_of(run: Run, stored: StoredStatus, settings: Settings) -> RunStatus:
+    verdict = stored.verdict
+    if verdict and verdict.status == "accepted" and not verdict.applied and run.has_landed:
+        verdict.applied, verdict.not_applied_reason = True, None
     status = RunStatus(
         **{name: getattr(stored, name) for name in Progress.model_fields},
         next_step=_next_step(stored),

@@ -1,7 +1,6 @@
 """Trying each piece that a run needs, for real, without asking any model."""
 
 import os
-import re
 import subprocess
 import sys
 import tempfile
@@ -23,8 +22,9 @@ from conductor_mcp.system.environment import Environment, install_command, requi
 from conductor_mcp.system.sandbox import Sandbox, require_sandbox, sandbox_kind
 from conductor_mcp.system.tmux import Pane
 from conductor_mcp.verify.command import execute
+from conductor_mcp.workspace.origin import users_git
 
-OLDEST_GIT = (2, 35)
+OLDEST_GIT = (2, 32)
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,8 @@ def examine() -> Report:
     agents = {
         name: _try(kind.title, partial(_agent, name, settings)) for name, kind in AGENTS.items()
     }
-    findings += [replace(finding, needed=False) for finding in agents.values()]
+    optional = [_try("settings", partial(_oddities, settings)), *agents.values()]
+    findings += [replace(finding, needed=False) for finding in optional]
     findings.append(_try("manager", partial(_manager, settings, agents)))
     return Report(all(finding.ok for finding in findings if finding.needed), findings)
 
@@ -95,13 +96,22 @@ def _tmux(settings: Settings) -> str:
 
 
 def _git(settings: Settings) -> str:
-    version = _output(require("git", settings), "--version")
-    if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST_GIT:
-        oldest = ".".join(map(str, OLDEST_GIT))
-        raise Refused(
-            "missing_tool", f"{version} is before {oldest}. Run: {install_command('git')}"
-        )
-    return version
+    version = anyio.run(users_git(Path("/"), settings).version)
+    found, oldest = (".".join(map(str, each)) for each in (version, OLDEST_GIT))
+    if version < OLDEST_GIT:
+        raise Refused("missing_tool", f"git {found} is before {oldest}: {install_command('git')}")
+    return f"git {found}"
+
+
+def _oddities(settings: Settings) -> str:
+    known = {f"CONDUCTOR_{name.upper()}" for name in Settings.model_fields}
+    odd = [
+        f"{n} is no setting" for n in settings.env if n.startswith("CONDUCTOR_") and n not in known
+    ]
+    odd += [f"{path} is no folder" for path in settings.workspaces if not path.is_dir()]
+    if odd:
+        raise Refused("invalid_settings", f"{'; '.join(odd)}. Check the spelling.")
+    return str(settings.config_file) if settings.config_file.exists() else "no config file"
 
 
 def _skills(_: Settings) -> str:
@@ -152,7 +162,8 @@ def _agent(name: AgentName, settings: Settings) -> str:
         seat = Seat("worker", sandbox, Path(folder, "private"), settings, _ignore, _ignore)
         agent = AGENTS[name](seat)
         anyio.run(agent.try_out)
-        return f"{_output(agent.executable, '--version')}; starts with our flags, and has a login"
+        version = _output(agent.executable, "--version")
+        return f"{version}; starts with our flags, and finds a login or key"
 
 
 def _manager(settings: Settings, agents: dict[AgentName, Finding]) -> str:

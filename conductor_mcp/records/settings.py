@@ -95,6 +95,8 @@ class Settings(Table):
         for name in cls.model_fields:
             if value := environ.get(f"CONDUCTOR_{name.upper()}", "").strip():
                 values[name] = value
+        for name in values.keys() - cls.model_fields.keys():
+            raise Refused("invalid_settings", f"{file} has no setting {name}. {cls._advice(name)}")
         try:
             settings = cls.model_validate(values)
         except ValidationError as error:
@@ -106,6 +108,15 @@ class Settings(Table):
         settings.env |= {k: v for k, v in environ.items() if v or k not in settings.env}
         settings.state_dir = settings.state_dir.resolve()
         return settings
+
+    @classmethod
+    def _advice(cls, unknown: str) -> str:
+        from difflib import get_close_matches
+
+        if unknown.endswith(("_api_key", "_base_url", "_auth_token")):
+            return f"Put {unknown.upper()} under [env]."
+        close = get_close_matches(unknown, cls.model_fields, 1)
+        return f"Did you mean {close[0]}?" if close else "Remove it."
 
     @property
     def home(self) -> Path:

@@ -17,6 +17,7 @@ class Snapshot(Record):
     start: str
     """The tree that the worker begins with: the base, or a follow-up's unverified earlier work."""
     dependencies: list[str] = []
+    empty_folders: list[str] = []
 
 
 class StoredPlan(Plan, Record):
@@ -52,6 +53,14 @@ class Landing(Record):
     after: str
     undo: bool = False
     complete: bool = False
+    private_files: dict[str, int] = {}
+    """The permissions of deleted files that not everyone could read, which git does not keep."""
+
+
+class Carrier(Record):
+    """carrier.json: the later run that took this one's unapplied work into the folder."""
+
+    run_id: str
 
 
 class FollowUp(Record):

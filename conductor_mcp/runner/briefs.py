@@ -108,6 +108,7 @@ def review(run: Run, case: Case, diff: str) -> str:
         skill("review"),
         task(run),
         section("Plan", [plan.task_summary, *(f"- {step}" for step in plan.implementation_steps)]),
+        "" if plan.expects_changes else "The plan expects an answer, and no change to any file.",
         section("Commands that were run", map(_trial, evidence.trials)),
         section("For you to judge", judged or "None."),
         _names("Needs your approval", sorted({*guarded, *evidence.auto_run_files})),

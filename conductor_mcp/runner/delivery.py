@@ -5,8 +5,8 @@ from contextlib import suppress
 from conductor_mcp.records.answers import Criterion
 from conductor_mcp.records.errors import Fault
 from conductor_mcp.records.evidence import Verdict
-from conductor_mcp.records.steps import Landing, Result
-from conductor_mcp.runner.inheritance import with_unapplied_work
+from conductor_mcp.records.steps import Carrier, Landing, Result
+from conductor_mcp.runner.inheritance import unapplied_before, with_work_of
 from conductor_mcp.runner.site import Site
 from conductor_mcp.system.files import locked
 from conductor_mcp.system.text import clip
@@ -25,7 +25,7 @@ class NotApplied(Exception):
 async def deliver(site: Site, bench: Bench, verdict: Verdict) -> Verdict:
     try:
         async with locked(site.workspace.trees.folder / "apply.lock"):
-            tree = await _finish_earlier_landing(site) or await _land(site, bench, verdict)
+            tree = await _finish_earlier_landing(site) or await _land(site, bench)
     except Conflict as conflict:
         return not_applied(verdict, f"Your folder has changes that conflict with it: {conflict}")
     except NotApplied as reason:
@@ -65,22 +65,26 @@ async def _finish_earlier_landing(site: Site) -> str | None:
     return None
 
 
-async def _land(site: Site, bench: Bench, verdict: Verdict) -> str:
-    workspace, trees, result = site.workspace, site.workspace.trees, site.run.read(Result).tree
-    if result == bench.base and not (site.request.after or site.request.follows):
-        return result
-    verified = {result}
+async def _land(site: Site, bench: Bench) -> str:
+    workspace, earlier = site.workspace, unapplied_before(site.run)
+    if site.run.read(Result).tree == bench.base and not earlier:
+        return bench.base
+    verified = {(run.id, run.read(Result).tree) for run in (*earlier, site.run)}
     for _ in range(_MAX_MERGES + 1):
-        now = await workspace.snapshot()
-        merged = await trees.merge(
-            bench.base, await with_unapplied_work(site.run, trees, now), result
-        )
-        if merged in verified:
-            await land(workspace, site.run, Landing(before=now, after=merged))
-            return merged
-        site.journal.enter("verifying", "The folder has changed; checking the merged tree")
-        await _check_merged(bench, verdict, merged)
-        verified.add(merged)  # The folder may have moved again meanwhile, so look once more.
+        tree = now = await workspace.snapshot()
+        known = len(verified)
+        # Unapplied work that this run builds on lands too, so it must pass its own checks.
+        for run in (*earlier, site.run):
+            tree = await with_work_of(run, workspace.trees, tree)
+            if (run.id, tree) not in verified:
+                site.journal.enter("verifying", "The folder has changed; checking the merged tree")
+                await _check_merged(bench, run.read(Verdict), tree)
+                verified.add((run.id, tree))
+        if len(verified) == known:  # Otherwise the folder may have moved again meanwhile.
+            for run in earlier:
+                run.put(Carrier(run_id=site.run.id))
+            await land(workspace, site.run, Landing(before=now, after=tree))
+            return tree
     raise NotApplied("Your folder kept changing while the merged tree was checked")
 
 

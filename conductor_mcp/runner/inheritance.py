@@ -13,21 +13,25 @@ async def take_snapshot(site: Site) -> Snapshot:
         await workspace.survey()
         return snapshot
     base = await workspace.snapshot()
-    dependencies = await workspace.dependencies()
+    dependencies, empty = await workspace.unrecorded_folders()
+    if workspace.origin.git_dir and not (workspace.path / ".git").exists():
+        site.journal.note(f"Only {workspace.path} can change, not the repository around it")
     if commit := site.request.base:
-        base = await workspace.trees.import_commit(workspace.users_git, commit)
+        base = await workspace.trees.import_commit(workspace.users_git, commit, base)
     try:
-        start = base = await with_unapplied_work(run, workspace.trees, base)
+        for before in unapplied_before(run):
+            base = await with_work_of(before, workspace.trees, base)
+        start = base
         # Work that was not accepted is no part of the base: it still has to be verified.
         unfinished = (earlier for earlier in reversed(run.lineage[:-1]) if earlier.get(Result))
         if (earlier := next(unfinished, None)) and earlier.status.state != "accepted":
-            start = await _with_work_of(earlier, workspace.trees, base)
+            start = await with_work_of(earlier, workspace.trees, base)
     except Conflict as conflict:
         message = (
             f"The earlier runs' work conflicts with the folder or with each other in {conflict}."
         )
         raise Fault("dependency_failed", f"{message} Apply it by hand first.") from None
-    return run.put(Snapshot(base=base, start=start, dependencies=dependencies))
+    return run.put(Snapshot(base=base, start=start, dependencies=dependencies, empty_folders=empty))
 
 
 def require_accepted_dependencies(run: Run) -> None:
@@ -40,25 +44,19 @@ def require_accepted_dependencies(run: Run) -> None:
             )
 
 
-async def with_unapplied_work(run: Run, trees: Trees, tree: str) -> str:
-    """`tree`, with the accepted work that this run builds on and that is not in the folder."""
-    for earlier in _unapplied(run, {}).values():
-        tree = await _with_work_of(earlier, trees, tree)
-    return tree
-
-
-def _unapplied(run: Run, found: dict[str, Run]) -> dict[str, Run]:
-    request = run.request
-    for earlier in map(run.sibling, filter(None, [*request.after, request.follows])):
-        if earlier.id in found or not earlier.path.exists():
-            continue
-        verdict = earlier.status.verdict
-        if earlier.request.workspace == request.workspace and not (verdict and verdict.applied):
-            _unapplied(earlier, found)
-            if verdict and verdict.status == "accepted":
+def unapplied_before(run: Run) -> list[Run]:
+    """The accepted runs that this one builds on and that are not in the folder, oldest first."""
+    found: dict[str, Run] = {}
+    waiting = [run]
+    while waiting:
+        request = waiting.pop().request
+        for earlier in map(run.sibling, filter(None, [*request.after, request.follows])):
+            new = earlier.id not in found and earlier.path.exists()
+            if new and earlier.request.workspace == request.workspace and not earlier.has_landed:
                 found[earlier.id] = earlier
-    return found
+                waiting.append(earlier)
+    return [found[name] for name in sorted(found) if found[name].status.state == "accepted"]
 
 
-async def _with_work_of(earlier: Run, trees: Trees, tree: str) -> str:
+async def with_work_of(earlier: Run, trees: Trees, tree: str) -> str:
     return await trees.merge(earlier.read(Snapshot).base, tree, earlier.read(Result).tree)

@@ -137,11 +137,17 @@ class Machine:
 
     async def keep_partial_work(self) -> None:
         """Whatever ended the run, what the worker had done by then is kept as a patch."""
-        name, snapshot = self.journal.status.agent, self.run.get(Snapshot)
-        if name and snapshot and (self.run.work / name / "ready").exists():
-            self.snapshot = snapshot
-            await self.site.workspace.survey()
-            await self.keep_result(await self.worker(name).checkout.capture())
+        if not (snapshot := self.run.get(Snapshot)):
+            return
+        self.snapshot = snapshot
+        await self.site.workspace.survey()
+        for name in self.journal.status.candidates:
+            if (self.run.work / name / "ready").exists():
+                tree = await self.worker(name).checkout.salvage()
+                patch = self.run.of_agent(name).path / self.run.patch.name
+                await self.site.workspace.trees.write_diff(snapshot.base, tree, patch, binary=True)
+                if name == self.journal.status.agent:
+                    await self.keep_result(tree)
 
     async def close(self) -> None:
         async with anyio.create_task_group() as tasks:

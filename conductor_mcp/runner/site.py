@@ -32,11 +32,11 @@ class Site:
     def sandbox(self, name: str) -> Sandbox:
         """The sandbox around the checkout called `name`."""
         folder = self.run.work / name
-        if not (folder / "tree").exists():
+        if new := not (folder / "tree").exists():
             spares.claim(self.workspace.trees.folder, folder / "tree")
         for part in ("tree/checkout", "scratch"):
             (folder / part).mkdir(parents=True, exist_ok=True)
-        return sandbox_kind(self.request.sandbox)(
+        sandbox = sandbox_kind(self.request.sandbox)(
             workspace=self.request.workspace,
             checkout=folder / "tree/checkout",
             scratch=folder / "scratch",
@@ -45,6 +45,9 @@ class Site:
             secret_files=roster.secret_files(self.settings),
             network=self.request.network,
         )
+        if new:
+            sandbox.link_installed_tools()
+        return sandbox
 
     def seat(
         self,

@@ -2,6 +2,7 @@
 
 import secrets
 from functools import cached_property
+from typing import Any
 
 import anyio
 
@@ -148,8 +149,8 @@ class Worker:
                 self._site.journal.retrying(f"Restart {self._restarts} of {MAX_RESTARTS}: {fault}")
                 continue
             heard = self._told.intersection(messages := _messages(self._run))
-            if receipt is None:
-                await self._hand_to_person(agent)
+            if receipt is None and not await self._hand_to_person(agent):
+                continue
             if receipt is None or len(heard) == len(messages):
                 return receipt, len(heard)
 
@@ -184,8 +185,9 @@ class Worker:
                         self._site.journal.note("Passed the user's message to the worker")
                 await bell.wait()
 
-    async def _hand_to_person(self, agent: Agent) -> None:
-        journal = self._site.journal
+    async def _hand_to_person(self, agent: Agent) -> bool:
+        """Whether the person finished. If the interface failed, the work is not done."""
+        journal, exit_code = self._site.journal, 1
         await self.close()
         if interface := agent.interface():
             argv, env = interface
@@ -195,11 +197,15 @@ class Worker:
             journal.pane_is_ours = False
             env |= {"TERM": "screen-256color"}
             with self._clock.stopped(), lent_to_a_person():
-                await anyio.run_process(
-                    argv, env=env, cwd=self.checkout.path, stdout=None, stderr=None, check=False
-                )
-            journal.pane_is_ours = True
+                streams: dict[str, Any] = {"stdout": None, "stderr": None, "check": False}
+                ended = await anyio.run_process(argv, env=env, cwd=self.checkout.path, **streams)
+            journal.pane_is_ours, exit_code = True, ended.returncode
         self._run.take_over_flag.unlink(missing_ok=True)
+        if exit_code:
+            advice = f"Start `{self.name}` once by itself, to finish its first-run set-up."
+            journal.enter("working", f"The interface exited with {exit_code}; the worker goes on")
+            journal.note(advice)
+        return exit_code == 0
 
 
 def _messages(run: Run) -> dict[str, str]:

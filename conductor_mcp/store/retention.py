@@ -71,8 +71,10 @@ def _reason_to_keep(run: Run, needed: set[str], unapplied: bool) -> str | None:
     if run.id in needed:
         return "a later run builds on it"
     verdict = status.verdict
-    waiting = verdict and verdict.status == "accepted" and verdict.artifacts and not verdict.applied
-    return "its accepted work was never applied" if waiting and not unapplied else None
+    waiting = verdict and verdict.status == "accepted" and verdict.artifacts and not run.has_landed
+    return (
+        "its accepted work is not applied (see --unapplied)" if waiting and not unapplied else None
+    )
 
 
 def _remove(

@@ -17,6 +17,7 @@ from conductor_mcp.records.history import Lessons, Retrospective
 from conductor_mcp.records.request import Message, Request
 from conductor_mcp.records.status import Event, EventKind, StoredStatus
 from conductor_mcp.records.steps import (
+    Carrier,
     Conversation,
     FollowUp,
     HostTask,
@@ -44,6 +45,7 @@ FILE_NAMES: dict[type[Record], str] = {
     Verdict: "verdict.json",
     Result: "result.json",
     Landing: "landing.json",
+    Carrier: "carrier.json",
     FollowUp: "follow-up.json",
     StoredPeerPlan: "peer-plan.json",
     StoredComparison: "comparison.json",
@@ -100,6 +102,10 @@ def _load(path: Path, kind: type[R]) -> R:
         ) from None
 
 
+def _is_called(run_id: str, name: str) -> bool:
+    return run_id.startswith(name) or (len(name) >= 4 and run_id.endswith(name))
+
+
 class Run(RunFolder, Shelf):
     @classmethod
     def new(cls, state: StateFolder) -> "Run":
@@ -110,10 +116,9 @@ class Run(RunFolder, Shelf):
     def create(self, request: Request) -> None:
         """Make the run's folder appear whole."""
         draft = Shelf(self.state.work / f"{self.id}.draft")
-        agent = None if request.agent == "auto" else request.agent
         try:
             draft.put(request)
-            draft.put(StoredStatus(run_id=self.id, agent=agent, manager=request.manager))
+            draft.put(_first_status(self.id, request), durable=False)
             draft.put_text("user-prompt.md", request.prompt)
             draft.path.rename(self.path)
         finally:
@@ -121,19 +126,19 @@ class Run(RunFolder, Shelf):
 
     @classmethod
     def find(cls, state: StateFolder, name: str | None) -> "Run":
-        """The run whose id is or starts with `name`; the latest for None."""
+        """The run whose id starts or ends with `name`; the latest for None."""
         prefix = (name or "").strip().lower()
         if RUN_ID.fullmatch(prefix) and (state.runs / prefix).is_dir():
             return cls(state, prefix)
-        matches = [run_id for run_id in run_ids(state) if run_id.startswith(prefix)]
+        matches = [run_id for run_id in run_ids(state) if _is_called(run_id, prefix)]
         if name is None and not matches:
-            raise Refused("unknown_run", "There are no runs yet. Start one with delegate.")
+            raise Refused("unknown_run", "There are no runs yet. Delegate a task first.")
         if name is None or (prefix and len(matches) == 1):
             return cls(state, matches[0])
         if prefix and matches:
             message = f"The run id {prefix!r} is ambiguous: {listing(matches, 5)}. Give more of it."
             raise Refused("unknown_run", message)
-        message = f"Unknown run id {one_line(name, 80)!r}. list_runs shows the runs that exist."
+        message = f"Unknown run id {one_line(name, 80)!r}. List the runs to find the right one."
         raise Refused("unknown_run", message)
 
     @cached_property
@@ -142,7 +147,23 @@ class Run(RunFolder, Shelf):
 
     @property
     def status(self) -> StoredStatus:
-        return self.read(StoredStatus)
+        try:
+            return self.read(StoredStatus)
+        except Refused:
+            # Only a settled status is flushed to disk, so a power cut can leave any other empty.
+            file = self.path / FILE_NAMES[StoredStatus]
+            if not file.exists() or file.read_bytes().strip(b"\0"):
+                raise
+            return _first_status(self.id, self.request)
+
+    @property
+    def has_landed(self) -> bool:
+        """Whether the work is in the folder, by this run or by a later one that built on it."""
+        verdict, carrier = self.status.verdict, self.get(Carrier)
+        if verdict and verdict.applied:
+            return True
+        later = self.sibling(carrier.run_id) if carrier else None
+        return later is not None and (not later.path.exists() or later.has_landed)
 
     def publish(self, status: StoredStatus, *, new_state: bool = True) -> None:
         self.put(status, durable=new_state and status.settled)
@@ -197,6 +218,11 @@ class Run(RunFolder, Shelf):
                     with suppress(ValidationError):  # A crash cut the line short.
                         events.append(Event.model_validate_json(line))
         return events, offset
+
+
+def _first_status(run_id: str, request: Request) -> StoredStatus:
+    agent = None if request.agent == "auto" else request.agent
+    return StoredStatus(run_id=run_id, agent=agent, manager=request.manager)
 
 
 def run_ids(state: StateFolder) -> list[str]:

@@ -31,10 +31,20 @@ def remove(path: Path) -> None:
         return
     shutil.rmtree(path, ignore_errors=True)
     with suppress(FileNotFoundError):
-        path.chmod(0o700)
-        for child in path.iterdir():
-            remove(child)
-        path.rmdir()
+        open_up(path)
+        shutil.rmtree(path)
+
+
+def open_up(folder: Path) -> None:
+    """Give the owner back full use of everything in a folder."""
+    folder.chmod(folder.stat().st_mode | 0o700)
+    for child in folder.iterdir():
+        if child.is_symlink():
+            continue
+        if child.is_dir():
+            open_up(child)
+        elif (mode := child.stat().st_mode) & 0o600 != 0o600:
+            child.chmod(mode | 0o600)
 
 
 def lock(path: Path) -> FileIO:

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from conductor_mcp.records.errors import Refused
-from conductor_mcp.records.settings import Settings
+from conductor_mcp.records.settings import Settings, xdg_folder
 from conductor_mcp.system.bell import socket_folder
 from conductor_mcp.system.environment import Environment, require
 
@@ -23,6 +23,7 @@ SEATBELT = "/usr/bin/sandbox-exec"
 _ISOLATE = ("--unshare-all", "--cap-drop", "ALL", "--die-with-parent")
 _ROOT = ("--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc")
 _CACHES = ("XDG_CACHE_HOME", "UV_CACHE_DIR", "PIP_CACHE_DIR", "npm_config_cache", "GOCACHE")
+_INSTALLED_IN_CACHE = ("ms-playwright", "Cypress", "pypoetry/virtualenvs", "node/corepack")
 
 
 @dataclass(frozen=True)
@@ -68,12 +69,22 @@ class Sandbox:
         caches = {name: str(self.tmp / "cache" / name.lower()) for name in _CACHES}
         if self.network:  # Offline, cargo needs the user's registry; online, one it can write.
             caches["CARGO_HOME"] = str(self.tmp / "cache/cargo")
+        caches["npm_config_update_notifier"] = "false"  # An empty cache would set it asking.
         inherited = {k: v for k, v in self.environment.variables.items() if k != "CARGO_TARGET_DIR"}
         return {**inherited, **caches, "TMPDIR": str(self.tmp), **self.variables}
 
     @property
     def command_env(self) -> dict[str, str]:
         return {k: v for k, v in self.agent_env.items() if k not in self.environment.secrets}
+
+    def link_installed_tools(self) -> None:
+        """Some tools install into the user's cache, which the private one would hide."""
+        theirs = xdg_folder(self.environment.variables, "CACHE", ".cache")
+        for name in _INSTALLED_IN_CACHE:
+            link = self.scratch / "cache/xdg_cache_home" / name
+            if (theirs / name).exists():
+                link.parent.mkdir(parents=True, exist_ok=True)
+                link.symlink_to(theirs / name)
 
     def around_command(self, argv: Sequence[str]) -> list[str]:
         return list(argv)

@@ -12,12 +12,10 @@ from conductor_mcp.records.status import Event
 from conductor_mcp.system.text import clip, one_line
 from conductor_mcp.verify import claims
 from conductor_mcp.verify.command import Execution, execute
-from conductor_mcp.verify.integrity import Integrity, inspect, links_leading_out
+from conductor_mcp.verify.integrity import Integrity, callers_text, inspect, links_leading_out
 from conductor_mcp.workspace.checkout import Checkout
 from conductor_mcp.workspace.trees import display_name
 from conductor_mcp.workspace.workspace import Workspace
-
-_SCRIPT_CALLERS = ("Makefile", "makefile", "justfile", "package.json", "tox.ini")
 
 
 class SetupFailed(Fault):
@@ -33,6 +31,7 @@ async def set_up(workspace: Workspace, checkout: Checkout, seconds: float) -> No
         execution = await execute(command, replace(checkout.sandbox, network=network), seconds)
         if execution.exit_code != 0:
             raise SetupFailed(execution)
+        await checkout.note_set_up()
 
 
 class Bench:
@@ -77,7 +76,8 @@ class Bench:
     async def examine(self, receipt: StoredReceipt, criteria: Sequence[Criterion]) -> Evidence:
         tree = receipt.tree
         changes = await self._trees.changes(self.base, tree)
-        integrity = await inspect(changes, await self._callers(criteria), self._trees)
+        callers = callers_text((each.command or "" for each in criteria), self._workspace.path)
+        integrity = await inspect(changes, callers, self._trees)
         await self.baseline(criteria)
         # Tree by tree, not check by check, so that one build serves all the checks.
         trials = [await self._trial(criterion, tree) for criterion in criteria]
@@ -102,7 +102,7 @@ class Bench:
         return (await self._run(criterion, tree, label)).outcome(before)
 
     async def fails_on_base(self, criterion: Criterion) -> bool:
-        return (await self._run(criterion, self.base, "the base")).exit_code != 0
+        return not (await self._run(criterion, self.base, "the base")).outcome().succeeded
 
     async def _trial(self, criterion: Criterion, tree: str) -> Trial:
         before = (await self._run(criterion, self.base, "the base")).outcome()
@@ -111,12 +111,20 @@ class Bench:
 
     async def _try_original_tests(self, trial: Trial, tree: str, integrity: Integrity) -> None:
         before = await self._run(trial.criterion, self.base, "the base")
-        added = integrity.added_modules if before.tests.has_tests else []
+        # A module that the command asks for by name is the check itself, so it stays.
+        asked_for = {name.rpartition(".")[2] for name in before.tests.named("broken")}
+        added = [
+            path
+            for path in (integrity.added_modules if before.tests.has_tests else [])
+            if not asked_for & set(path.removesuffix(".py").split("/"))
+        ]
         entries = dict.fromkeys(added) | integrity.originals
         if not (entries and trial.after.succeeded):
             return
         restored = await self._trees.edit(tree, entries)
         execution = await self._run(trial.criterion, restored, "the result with the original tests")
+        if execution.tests and not (execution.tests.has_tests or before.tests.has_tests):
+            return  # The command selects only tests that are new, so there is none to protect.
         # With only new files taken out, a coverage floor may fail; what counts is the old tests.
         if integrity.originals or execution.tests.named("failed", "broken"):
             trial.restored = execution.outcome(before)
@@ -126,12 +134,7 @@ class Bench:
         if integrity.new_tests and trial.after.succeeded and not trial.before.succeeded:
             tree = await self._trees.edit(self.base, integrity.new_tests)
             execution = await self._run(trial.criterion, tree, "the base with the new tests")
-            trial.needs_no_change = execution.exit_code == 0
-
-    async def _callers(self, criteria: Sequence[Criterion]) -> str:
-        files = (self._workspace.path / name for name in _SCRIPT_CALLERS)
-        texts = [file.read_text(errors="replace") for file in files if file.is_file()]
-        return "\n".join([*(criterion.command or "" for criterion in criteria), *texts])
+            trial.needs_no_change = execution.outcome().succeeded
 
     async def _run(self, criterion: Criterion, tree: str, label: str) -> Execution:
         assert criterion.command
@@ -147,7 +150,7 @@ class Bench:
     async def _execute(self, command: str, tree: str) -> Execution:
         on_base = tree == self.base
         if self._holding == tree and self._used:
-            await self._checkout.restore(tree)
+            await self._checkout.restore()
         else:
             await self.show(tree)
             self._used = True

@@ -14,7 +14,7 @@ from conductor_mcp.records.evidence import Outcome
 from conductor_mcp.system.files import remove
 from conductor_mcp.system.processes import end, spawn
 from conductor_mcp.system.sandbox import Sandbox
-from conductor_mcp.system.text import printable
+from conductor_mcp.system.text import one_line, printable
 from conductor_mcp.verify.inventory import (
     PROBES,
     Inventory,
@@ -30,6 +30,7 @@ _SANDBOX_TRIES = 3
 
 @dataclass(frozen=True)
 class Execution:
+    command: str
     exit_code: int | None
     output: str
     seconds: float
@@ -43,9 +44,9 @@ class Execution:
             seconds=self.seconds,
             tests=self.tests.summary(),
         )
-        if base and self.exit_code == 0:
-            outcome.faults = self.tests.doubts(base.tests, base.exit_code == 0)
-            outcome.lost_tests = self.tests.lost_since(base.tests)[:200]
+        if self.exit_code == 0:
+            outcome.faults = self.tests.doubts((base or self).tests, self.command)
+            outcome.lost_tests = self.tests.lost_since(base.tests)[:200] if base else []
         return outcome
 
 
@@ -71,8 +72,19 @@ class _Output:
         return printable(self.head + (f"\n[{cut} characters cut]\n" if cut else "") + self._tail)
 
 
-def shell(sandbox: Sandbox) -> str:
-    return shutil.which("bash", path="/bin:/usr/bin") or sandbox.environment.program("sh")
+def shell() -> str:
+    return shutil.which("bash", path="/bin:/usr/bin") or "/bin/sh"
+
+
+def syntax_error(command: str) -> str | None:
+    """Parse the command without running it, so that a typo costs no attempt."""
+    # It may switch on syntax as it runs, which parsing alone would not see.
+    if "shopt" in command:
+        return None
+    parsed = subprocess.run(
+        [shell(), "-n", "-c", command], env={}, capture_output=True, check=False
+    )
+    return one_line(parsed.stderr.decode(errors="replace")) if parsed.returncode else None
 
 
 async def execute(command: str, sandbox: Sandbox, seconds: float) -> Execution:
@@ -87,7 +99,7 @@ async def execute(command: str, sandbox: Sandbox, seconds: float) -> Execution:
     env = sandbox.command_env | {"CI": "true", "NO_COLOR": "1"}
     env["PATH"] += f":{sandbox.root}/node_modules/.bin"
     env |= probe_variables(env, sandbox.tmp / "probes", sandbox.tmp / "reports")
-    argv = ["/bin/sh", "-c", f'printf "{_STARTED}"; exec "$@"', "sh", shell(sandbox), "-c", command]
+    argv = ["/bin/sh", "-c", f'printf "{_STARTED}"; exec "$@"', "sh", shell(), "-c", command]
     # The sandbox fails to start if a socket that it was to hide has just gone.
     for _ in range(_SANDBOX_TRIES):
         started = time.monotonic()
@@ -97,7 +109,7 @@ async def execute(command: str, sandbox: Sandbox, seconds: float) -> Execution:
             tests = take_inventory(reports, output.reader.lines, sandbox.root) if direct else None
             text = sandbox.environment.redact(str(output))
             return Execution(
-                exit_code, text, round(time.monotonic() - started, 3), tests or Inventory()
+                command, exit_code, text, round(time.monotonic() - started, 3), tests or Inventory()
             )
     raise Fault("cannot_verify", f"The sandbox did not start: {output}. Run: conductor-mcp doctor")
 

@@ -4,9 +4,9 @@ import json
 import os
 import re
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from conductor_mcp.workspace.trees import Change, Entry, Trees
@@ -17,7 +17,6 @@ def _paths(*patterns: str) -> re.Pattern[str]:
     return re.compile(rf"(^|/)({'|'.join(patterns)})$", re.IGNORECASE | re.DOTALL)
 
 
-_TEST_MODULE = _paths(r"test[^/]*\.py", r"[^/]*_test\.py")
 _TEST = _paths(
     r"(tests?|specs?|e2e|testdata|test[_-]data|fixtures|goldens?|__(tests|snapshots|mocks)__)/.*",
     r"(tests?|test[_-][^/]*|[^/]*[._-](test|spec)s?)\.\w+",
@@ -43,11 +42,15 @@ _AUTO_RUN = _paths(
     r"jenkinsfile|\.travis\.yml|(azure|bitbucket)-pipelines\.yml",
     r"\.husky/.*|\.githooks/.*|\.pre-commit-config\.yaml|\.?lefthook\.ya?ml",
 )
+SCRIPT_SUFFIXES = ("", ".sh", ".bash", ".py", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl")
 _MANIFEST = _paths(r"package\.json|pyproject\.toml|cargo\.toml")
 _CHECKING_WORD = re.compile(
-    r"(?<![a-z])((run|py|unit)?tests?|jest|vitest|checks?|verify|validate|lint|ci|smoke)(?![a-z])",
+    r"(?<![a-z])((run|py|unit|self)?tests?|tester|jest|vitest|check(s|er)?|verif(y|ier)"
+    r"|validate|grade|grader|lint|ci|smoke|acceptance)(?![a-z])",
     re.IGNORECASE,
 )
+_BUILD_FILES = ("Makefile", "makefile", "justfile", "package.json", "tox.ini")
+_WORD = re.compile(r"[\w./-]{1,200}")
 _RUST_TESTS = re.compile(r"^[ \t]*#\[(cfg\(test\)|(\w+::)?test)\]", re.MULTILINE)
 _RUST_TOKEN = re.compile(
     r"""//[^\n]*|/\*.*?\*/|\br(#*)".*?"\1|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])'|[{};]""", re.DOTALL
@@ -61,12 +64,26 @@ class Integrity:
     new_tests: dict[str, Entry | None] = field(default_factory=dict)
     """Tests and their data that were added or changed, as they are now."""
     added_modules: list[str] = field(default_factory=list)
-    """New Python test files: importing one can patch the code that the old tests exercise."""
+    """New Python files among the tests: importing one can patch the code under test."""
     auto_run: list[str] = field(default_factory=list)
 
 
+def callers_text(commands: Iterable[str], root: Path) -> str:
+    """The commands, and the build files and shell scripts through which they call others."""
+    texts, waiting, seen = list(commands), list(_BUILD_FILES), set()
+    waiting += _WORD.findall(" ".join(texts))
+    while waiting:
+        file = root / (name := waiting.pop())
+        is_caller = name in _BUILD_FILES or file.suffix in ("", ".sh", ".bash")
+        if is_caller and name not in seen and not name.startswith("/") and os.path.isfile(file):
+            seen.add(name)
+            with file.open(errors="replace") as script:
+                texts.append(script.read(100_000))
+            waiting += _WORD.findall(texts[-1])
+    return "\n".join(texts)
+
+
 async def inspect(changes: Sequence[Change], callers: str, trees: Trees) -> Integrity:
-    """`callers` is the text of the checks, and of the files through which they call scripts."""
     found = Integrity()
     unclear = []
     for change in changes:
@@ -79,7 +96,7 @@ async def inspect(changes: Sequence[Change], callers: str, trees: Trees) -> Inte
             found.new_tests[path] = change.new
             if change.old:
                 found.originals[path] = change.old
-            elif _TEST_MODULE.search(path):
+            elif path.endswith(".py"):
                 found.added_modules.append(path)
         elif _MANIFEST.search(path) or (change.old and _may_hold_checks(path, callers)):
             unclear.append(change)
@@ -102,11 +119,12 @@ async def _originals_by_content(unclear: list[Change], trees: Trees) -> dict[str
 
 
 def _may_hold_checks(path: str, callers: str) -> bool:
+    """Whether it is Rust, or a script that a check runs. A module that one imports is neither."""
     file = PurePosixPath(path)
-    if file.suffix in ("", ".sh", ".bash", ".py", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl"):
-        name = re.escape(file.stem)
-        return bool(re.search(rf"(?<![\w-]){name}({re.escape(file.suffix)})?(?![\w.-])", callers))
-    return file.suffix == ".rs"
+    if file.suffix not in SCRIPT_SUFFIXES:
+        return file.suffix == ".rs"
+    named = rf"(?<![\w-]){re.escape(file.name)}|-m ([\w.]+\.)?{re.escape(file.stem)}"
+    return bool(re.search(rf"({named})(?![\w.-])", callers))
 
 
 def _controls_checks(path: str, old: str, new: str) -> bool:

@@ -13,11 +13,13 @@ from conductor_mcp.system.text import listing, printable
 PROBES = Path(__file__).with_name("probes")
 _MAX_REPORT_BYTES = 200_000_000
 _MAX_LINES = 500_000
+_OUTCOMES = ("passed", "failed", "skipped", "silenced", "broken")
+_EXPECTS_FAILURE = re.compile(r"(^|[\s;&|(])!\s|\$\?|grep[^|;&]*(fail|error)", re.IGNORECASE)
 _JEST_OUTCOMES = {"passed": "passed", "failed": "failed"}
 
 Entry = tuple[str, str]
-"""A name, and: passed, failed or skipped for a test; broken for a file of tests that would not
-load; started or ended for a whole run."""
+"""A name, and: passed, failed, skipped or silenced for a test; broken for a file of tests that
+would not load; started or ended for a whole run."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,8 @@ class Inventory:
         names: Counter[str] = Counter()
         for (name, outcome), count in self.entries.items():
             if outcome in outcomes:
-                names[name] += count
+                # Parameters may come from the code or the clock, so such cases are only counted.
+                names[name.partition("[")[0] if name.endswith("]") else name] += count
         return names
 
     @property
@@ -39,28 +42,34 @@ class Inventory:
         return bool(self.named("passed", "failed", "broken"))
 
     def summary(self) -> str | None:
-        counts = ((self.named(o).total(), o) for o in ("passed", "failed", "skipped", "broken"))
+        counts = ((self.named(outcome).total(), outcome) for outcome in _OUTCOMES)
         text = ", ".join(f"{count} {outcome}" for count, outcome in counts if count)
         return (text or "no tests") if self else None
 
     def lost_since(self, base: "Inventory") -> list[str]:
         """Tests that ran on the base, or were kept from it by an error, and do not run now."""
         ran, ran_before = self.named("passed", "failed"), base.named("passed", "failed")
-        broken, skipped = base.named("broken"), self.named("skipped")
-        lost = [*(ran_before - ran), *(name for name in broken if name in skipped)]
-        return sorted(set(lost if ran - ran_before else [*lost, *broken]))
+        new = ran - ran_before
+        # Node names a file only when it fails to load, so there any new test has to do.
+        anywhere = bool(new) and ("node", "ended") in self.entries
+        unloaded = (
+            module
+            for module in base.named("broken")
+            if not (anywhere or any(module in name for name in new))
+        )
+        return sorted({*(ran_before - ran), *unloaded})
 
-    def doubts(self, base: "Inventory", base_succeeded: bool) -> list[str]:
+    def doubts(self, base: "Inventory", command: str) -> list[str]:
         """Why an exit code of 0 cannot be believed."""
         if self.named("started") - self.named("ended") or (base.has_tests and not self):
             return ["the test run stopped reporting before its end"]
-        # Failures that the command already let through on the base are its author's choice.
-        known = base.named("passed") if base_succeeded else base.named("passed", "failed", "broken")
-        failing = self.named("failed", "broken")
-        if base.named("broken") and not base_succeeded:
-            known += failing
-        hidden = sorted(name for name in failing if name in known)
-        return [f"it exited with 0 though tests failed: {listing(hidden)}"] if hidden else []
+        found = []
+        if silenced := sorted(self.named("silenced") - base.named("silenced")):
+            found.append(f"the code under test skips its own tests: {listing(silenced)}")
+        failing = sorted(self.named("failed", "broken"))
+        if failing and not _EXPECTS_FAILURE.search(command):
+            found.append(f"tests failed, though the exit code hides it: {listing(failing)}")
+        return found
 
 
 def probe_variables(env: Mapping[str, str], probes: Path, reports: Path) -> dict[str, str]:
@@ -72,7 +81,8 @@ def probe_variables(env: Mapping[str, str], probes: Path, reports: Path) -> dict
     return {
         "CONDUCTOR_REPORTS": str(reports),
         "PYTHONPATH": extend("PYTHONPATH", str(probes), os.pathsep),
-        "PYTEST_ADDOPTS": extend("PYTEST_ADDOPTS", f'"--junitxml={reports}/$CONDUCTOR_PID.xml"'),
+        # For commands that replace PYTHONPATH, and so lose the Python probes.
+        "PYTEST_ADDOPTS": extend("PYTEST_ADDOPTS", f'"--junitxml={reports}/pytest.xml"'),
         "NODE_OPTIONS": extend("NODE_OPTIONS", f'--require "{probes}/preload.cjs"'),
     }
 
@@ -101,7 +111,9 @@ class OutputReader:
 
 def take_inventory(reports: Path, lines: list[str], root: Path) -> Inventory:
     entries: list[Entry] = []
-    for file in sorted(reports.iterdir()):
+    for file in sorted(reports.iterdir(), key=lambda file: file.suffix == ".xml"):
+        if file.suffix == ".xml" and ("pytest", "started") in entries:
+            continue
         if file.is_symlink() or not file.is_file() or file.stat().st_size > _MAX_REPORT_BYTES:
             continue
         try:

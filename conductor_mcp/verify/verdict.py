@@ -14,9 +14,10 @@ from conductor_mcp.records.evidence import (
     Trial,
     Verdict,
 )
-from conductor_mcp.system.text import clip, listing
+from conductor_mcp.system.text import clip, listing, one_line
 
 _MIN_QUOTE_BYTES = 10
+_SHELL_ERRORS = (2, 126, 127)
 
 
 @dataclass(frozen=True)
@@ -61,9 +62,10 @@ def decide(case: Case) -> Verdict:
     issues = [*_obstacles(case), *_failed_checks(case, checks), *_objections(case)]
     if case.review is None and not issues:
         issues.append("The work was not reviewed.")
-    if issues and receipt.ignored_files:
+    notes = _notes(case)
+    if receipt.ignored_files:
         ignored = listing(receipt.ignored_files)
-        issues.append(f"Ignored files are neither checked nor delivered: {ignored}")
+        (issues or notes).append(f"Ignored files are neither checked nor delivered: {ignored}")
     return Verdict(
         status="rejected" if issues else "accepted",
         agent=case.agent,
@@ -75,7 +77,7 @@ def decide(case: Case) -> Verdict:
         checks=checks,
         remaining_issues=issues,
         mismatches=evidence.mismatches if evidence else [],
-        notes=_notes(case),
+        notes=notes,
         tree=receipt.tree,
     )
 
@@ -111,7 +113,8 @@ def _obstacles(case: Case) -> list[str]:
 
 def _failed_checks(case: Case, checks: list[Check]) -> list[str]:
     return [
-        f"{check.criterion_id} failed: {check.command or check.criterion}"
+        f"{check.criterion_id} failed ({one_line(check.command or check.criterion, 100)}): "
+        + one_line(check.evidence.partition("\n")[0], 400)
         for check in checks
         if not check.passed and (check.command or case.review)
     ]
@@ -191,25 +194,27 @@ def _check(case: Case, criterion: Criterion) -> Check:
 
 
 def _weigh(trial: Trial, approved: set[str]) -> tuple[bool, str]:
+    """Whether the check passed, and the evidence. Its first line says why."""
     after, restored = trial.after, trial.restored
-    lines = [f"Result: {describe(after)}. Base: {describe(trial.before, brief=True)}."]
-    passed, output = after.succeeded, after.output
-    if trial.needs_no_change:
-        lines.append("It passes on the base with the new tests alone, so it proves no change.")
-    if restored:
-        lines.append(f"With the base's {listing(trial.restored_files)}: {describe(restored)}.")
+    facts = [f"Result: {describe(after)}. Base: {describe(trial.before, brief=True)}."]
+    passed, output = after.succeeded, after.output.strip()
     if passed and trial.needs_approval:
         # Tests that vanish even from the original files were silenced by the code under test.
         excusable = restored is not None and (restored.passed or restored.exit_code != 0)
         unapproved = [name for name in trial.restored_files if name not in approved]
         passed = excusable and bool(trial.restored_files) and not unapproved
         if excusable and unapproved:
-            lines.append(f"It passes only through unapproved changes to {listing(unapproved)}.")
+            facts.insert(0, f"It passes only through unapproved changes to {listing(unapproved)}.")
         if restored and not restored.passed:
-            output = restored.output
-    if output.strip():
-        lines.append(clip(output.strip(), 300 if passed else 4000))
-    return passed, "\n".join(lines)
+            output = restored.output.strip()
+    if after.exit_code in _SHELL_ERRORS and output.startswith(("/bin/", "/usr/bin/")):
+        facts.append(one_line(output))
+    if trial.needs_no_change:
+        facts.append("It passes on the base with the new tests alone, so it proves no change.")
+    lines = [" ".join(facts)]
+    if restored:
+        lines.append(f"With the base's {listing(trial.restored_files)}: {describe(restored)}.")
+    return passed, "\n".join([*lines, clip(output, 300 if passed else 4000)]).strip()
 
 
 def describe(outcome: Outcome, *, brief: bool = False) -> str:

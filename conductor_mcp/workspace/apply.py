@@ -4,6 +4,7 @@ import filecmp
 import os
 import shutil
 import stat
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,8 +12,10 @@ from conductor_mcp.records.steps import Landing
 from conductor_mcp.store.runs import FILE_NAMES, Run
 from conductor_mcp.system.files import locked
 from conductor_mcp.workspace.scan import is_direct, is_file_in
-from conductor_mcp.workspace.trees import Conflict
+from conductor_mcp.workspace.trees import Conflict, display_name
 from conductor_mcp.workspace.workspace import Workspace
+
+_FLUSH_SINGLY = 200
 
 
 async def land(workspace: Workspace, run: Run, landing: Landing) -> None:
@@ -25,21 +28,25 @@ async def land(workspace: Workspace, run: Run, landing: Landing) -> None:
         Conflict: A path holds neither its old nor its new content.
         OSError: A file could not be written.
     """
-    trees, old, new = workspace.trees, run.work / "old", run.work / "new"
+    trees, old, new = workspace.trees, run.work.resolve() / "old", run.work.resolve() / "new"
     changes = await trees.changes(landing.before, landing.after)
     await trees.export({change.path: change.old for change in changes}, old)
     await trees.export({change.path: change.new for change in changes}, new)
     # Nothing below awaits, so neither a cancel nor the deadline can stop it halfway.
     folder, names = workspace.path, [change.path for change in changes]
-    earlier = run.get(Landing)
-    started = earlier == landing
+    started = run.get(Landing) == landing
     try:
         pending = [name for name in names if not _same(folder, new, name)]
         known = set(names)
         if blocked := [name for name in pending if not _may_replace(folder, old, new, name, known)]:
             raise Conflict(blocked)
+        deleted = (name for name in pending if not is_file_in(new, name))
+        landing.private_files |= _private_modes(folder, deleted)
         run.put(landing)
         started = True
+        for name in pending if landing.undo else []:
+            if (mode := landing.private_files.get(display_name(name))) and is_file_in(new, name):
+                (new / name).chmod(mode)
         _write(folder, new, pending, run.id)
     except (Conflict, OSError):
         if started:
@@ -59,8 +66,14 @@ async def undo(workspace: Workspace, run: Run, landing: Landing) -> None:
             changes = await workspace.trees.changes(landing.before, landing.after)
             now = await workspace.snapshot([change.path for change in changes])
             without = await workspace.trees.merge(landing.after, now, landing.before)
-            landing = Landing(before=now, after=without, undo=True)
+            modes = landing.private_files
+            landing = Landing(before=now, after=without, undo=True, private_files=modes)
         await land(workspace, run, landing)
+
+
+def _private_modes(folder: Path, names: Iterable[str]) -> dict[str, int]:
+    modes = {display_name(name): stat.S_IMODE((folder / name).lstat().st_mode) for name in names}
+    return {name: mode for name, mode in modes.items() if not mode & stat.S_IROTH}
 
 
 def _same(folder: Path, version: Path, name: str) -> bool:
@@ -104,6 +117,13 @@ def _write(folder: Path, version: Path, names: list[str], run_id: str) -> None:
     for name in writes:
         if is_direct(folder, name):
             _replace(folder / name, version / name, f".conductor-draft-{run_id}")
+    # The landing must not be on disk as complete before its files are.
+    if len(writes) > _FLUSH_SINGLY:
+        os.sync()
+    else:
+        for name in filter(lambda name: not (version / name).is_symlink(), writes):
+            with (folder / name).open("rb") as file:
+                os.fsync(file.fileno())
 
 
 def _replace(target: Path, source: Path, draft_name: str) -> None:

@@ -1,17 +1,25 @@
 """A private copy of the project, which a worker or a check may change freely."""
 
+import filecmp
 import shutil
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
+from math import inf
 from pathlib import Path
+from typing import TypeVar
 
 from conductor_mcp.records.steps import Snapshot
-from conductor_mcp.system.files import remove
+from conductor_mcp.system.files import open_up, remove
 from conductor_mcp.system.sandbox import Sandbox
+from conductor_mcp.workspace.git import GitError
 from conductor_mcp.workspace.lending import lend
-from conductor_mcp.workspace.scan import BY_PRODUCTS, DEPENDENCY_FOLDERS, is_direct
+from conductor_mcp.workspace.scan import BY_PRODUCTS, DEPENDENCY_FOLDERS, TooLarge, is_direct
 from conductor_mcp.workspace.trees import display_name, write_git_dir
 from conductor_mcp.workspace.workspace import Workspace
 
+T = TypeVar("T")
 PLACEHOLDERS = (
     *(".bash_profile", ".bashrc", ".gitconfig", ".gitmodules", ".idea", ".mcp.json", ".profile"),
     *(".ripgreprc", ".vscode", ".zprofile", ".zshrc", ".claude"),
@@ -40,10 +48,14 @@ class Checkout:
         self._index = self.path.with_name("index")
         self._base_index = self.path.with_name("base-index")
         self._git = workspace.trees.git.using(folder=self.path, index=self._index)
+        self._scanner = workspace.scanner
+        self._set_up_file = self.path.with_name("set-up")
         self._head: str | None = None
+        self._tree = snapshot.base
 
     async def reset(self, tree: str) -> None:
         """Hold exactly `tree`, with nothing left over from what ran here before."""
+        self._set_up_file.unlink(missing_ok=True)
         if self._head is None:
             self._index.with_suffix(".lock").unlink(missing_ok=True)
             await self._hold(self._snapshot.base, "-x")
@@ -54,18 +66,20 @@ class Checkout:
                 await self._git("read-tree", "--reset", "-u", tree)
         else:
             await self._hold(tree, "-x")
-        self._write_git_dir(self._head)
-        self._copy_carried_files()
+        self._tree = tree
+        self._add_what_git_leaves_out()
         self.furnish()
 
-    async def restore(self, tree: str) -> None:
-        """Like `reset`, but ignored files stay: one check's build serves the next."""
-        scanner = self._workspace.scanner
-        rules = ("-c", f"core.excludesFile={scanner.rules}")
-        await self._git("read-tree", "--reset", "-u", tree)
-        await self._git(*rules, "clean", "-ffdq", *(f"--exclude={p}" for p in scanner.patterns))
-        if self._head:
-            self._write_git_dir(self._head)
+    async def note_set_up(self) -> None:
+        """Remember what the set-up command made: checks keep it, and it is not the work."""
+        self._tree = await self._record(self._tree)
+        self._set_up_file.write_text(self._tree)
+
+    async def restore(self) -> None:
+        """Back to the last reset, but ignored files stay: one check's build serves the next."""
+        patterns = [*self._workspace.origin.ignore_rules.splitlines(), *self._scanner.patterns]
+        await self._hold(self._tree, *(f"--exclude={p}" for p in patterns if p and p[0] != "#"))
+        self._add_what_git_leaves_out()
 
     def furnish(self) -> None:
         """Lend the checkout the workspace's packages and the objects that its .git refers to."""
@@ -74,17 +88,36 @@ class Checkout:
         self.sandbox = lend(self._workspace, self._snapshot.dependencies, replace(bare, lent=lent))
 
     async def capture(self) -> str:
-        """The tree of the files as they are now."""
-        self._index.with_suffix(".lock").unlink(missing_ok=True)
-        start = self._snapshot.start
-        kept = await self._git.names("ls-tree", "-r", "-z", "--name-only", start)
-        return await self._workspace.scanner.record(self.path, self._index, kept, self._litter())
+        """The tree of the files as they are now, less what the set-up command made."""
+        trees, start = self._workspace.trees, self._snapshot.start
+        tree = await self._record(start)
+        if not self._set_up_file.exists():
+            return tree
+        set_up = self._set_up_file.read_text()
+        worked_on = {change.path for change in await trees.changes(set_up, tree)}
+        made = await trees.changes(start, set_up)
+        return await trees.edit(tree, {c.path: c.old for c in made if c.path not in worked_on})
+
+    async def salvage(self) -> str:
+        """Like `capture`, but from a folder past the limits it takes the smallest new files."""
+        try:
+            return await self.capture()
+        except TooLarge:
+            sizes = {
+                n: (self.path / n).lstat().st_size for n in await self._scanner.visible(self.path)
+            }
+            start = await self._names_in(self._snapshot.start)
+            new = sorted(set(sizes).difference(start), key=sizes.__getitem__)
+            drop = [name for n, name in enumerate(new) if n >= 1000 or sizes[name] > 1_000_000]
+            lenient = replace(self._scanner, max_files=len(sizes) + len(start), max_bytes=inf)
+            return await lenient.record(self.path, self._index, start, drop)
 
     async def ignored_files(self) -> list[str]:
         """What was written here that the last capture left out, caches and packages aside."""
-        expected = {*self._snapshot.dependencies, *self._workspace.carried(), *PLACEHOLDERS}
+        carried = (name for name in self._workspace.carried() if self._is_as_carried(name))
+        expected = {*self._snapshot.dependencies, *carried, *PLACEHOLDERS}
         found = []
-        for name in await self._workspace.scanner.ignored(self.path, self._index):
+        for name in await self._scanner.ignored(self.path, self._index):
             path = self.path / name
             usual = path.name in (*BY_PRODUCTS, *DEPENDENCY_FOLDERS) or name.rstrip("/") in expected
             if usual:
@@ -94,11 +127,43 @@ class Checkout:
                 found.append(display_name(str(file.relative_to(self.path))))
         return found[:50]
 
+    async def _names_in(self, tree: str) -> list[str]:
+        return await self._git.names("ls-tree", "-r", "-z", "--name-only", tree)
+
+    async def _record(self, since: str) -> str:
+        self._index.with_suffix(".lock").unlink(missing_ok=True)
+        kept = await self._names_in(since)
+        record = partial(self._scanner.record, self.path, self._index, kept, self._litter())
+        return await self._insisting(record)
+
     async def _hold(self, tree: str, *clean: str) -> None:
-        used = any(self.path.iterdir())
-        await self._git("-c", "checkout.workers=0", "read-tree", "--reset", "-u", tree)
-        if used:
-            await self._git("clean", "-ffdq", *clean)
+        async def hold() -> None:
+            used = any(self.path.iterdir())
+            await self._git("-c", "checkout.workers=0", "read-tree", "--reset", "-u", tree)
+            if used:
+                await self._git("clean", "-ffdq", *clean)
+
+        await self._insisting(hold)
+
+    async def _insisting(self, action: Callable[[], Awaitable[T]]) -> T:
+        """What ran here may have left files that their owner cannot read or remove."""
+        try:
+            return await action()
+        except (GitError, PermissionError):
+            open_up(self.path)
+            return await action()
+
+    def _add_what_git_leaves_out(self) -> None:
+        self._write_git_dir()
+        self._copy_carried_files()
+        for name in self._snapshot.empty_folders:
+            if is_direct(self.path, name):
+                with suppress(FileExistsError, NotADirectoryError):
+                    (self.path / name).mkdir(parents=True)
+
+    def _is_as_carried(self, name: str) -> bool:
+        ours, theirs = self.path / name, self._workspace.path / name
+        return not (ours.is_file() and theirs.is_file()) or filecmp.cmp(ours, theirs)
 
     def _litter(self) -> list[str]:
         paths = [*(self.path / name for name in PLACEHOLDERS), *self.path.glob(".claude/*")]
@@ -111,7 +176,7 @@ class Checkout:
         history = [origin.git_dir / "objects"] if origin.git_dir and origin.head else []
         return [self._workspace.trees.objects, *history]
 
-    def _write_git_dir(self, head: str) -> None:
+    def _write_git_dir(self) -> None:
         """A repository for the worker's and the checks' own use. We never run git on it."""
         workspace, git_dir = self._workspace, self.path / ".git"
         remove(git_dir)
@@ -120,7 +185,7 @@ class Checkout:
         files = {
             "config": _CONFIG,
             "HEAD": "ref: refs/heads/conductor\n",
-            "refs/heads/conductor": f"{head}\n",
+            "refs/heads/conductor": f"{self._head}\n",
             "objects/info/alternates": "".join(f"{place}\n" for place in places),
             "info/exclude": "\n".join([workspace.origin.ignore_rules, *ignored]),
         }

@@ -1,6 +1,7 @@
 """Running git with an environment of our making."""
 
 import os
+import re
 import subprocess
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -54,6 +55,9 @@ class Git:
 
     async def line(self, *args: str | Path, input: bytes = b"") -> str:
         return os.fsdecode(await self(*args, input=input)).removesuffix("\n")
+
+    async def version(self) -> tuple[int, ...]:
+        return tuple(map(int, re.findall(r"\d+", await self.line("--version"))[:2]))
 
     async def names(self, *args: str | Path) -> list[str]:
         return os.fsdecode(await self(*args)).split("\0")[:-1]

@@ -1,6 +1,7 @@
 """What the user's own repository says about the workspace. It is only ever read."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -49,8 +50,10 @@ class Origin:
         except GitError:  # A .git that is no repository.
             return cls()
         tracked = await git.names("ls-files", "-z", "--recurse-submodules")
-        if Path(top) != workspace and not tracked:  # A plain folder that happens to lie in one.
-            return cls()
+        if Path(top) != workspace and not tracked:
+            with suppress(GitError):
+                await git("check-ignore", "-q", workspace)
+                return cls()  # The repository disowns it, and its rules would hide every file.
         git_dir = (workspace / common).resolve()
         default = Path(git.env.get("XDG_CONFIG_HOME") or f"{git.env['HOME']}/.config", "git/ignore")
         excludes = await git.line("config", "--path", "--default", default, "core.excludesFile")

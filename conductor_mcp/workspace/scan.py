@@ -18,6 +18,10 @@ BY_PRODUCTS = (
 _PACK_FROM_FILES = 200
 
 
+class TooLarge(Fault):
+    """The folder holds more than the limits allow."""
+
+
 @dataclass(frozen=True)
 class Scanner:
     """Tells a project's files from ignored ones, the same way in the workspace and a checkout."""
@@ -68,14 +72,16 @@ class Scanner:
         if gone := known - wanted:
             await git("update-index", "--force-remove", "-z", "--stdin", input=nul_separated(gone))
         # A low threshold streams every file into one pack, which beats a loose object for each.
-        packed = ["-c", "core.bigFileThreshold=0"] if len(wanted - known) > _PACK_FROM_FILES else []
+        # An older git would write a pack for each.
+        many = len(wanted - known) > _PACK_FROM_FILES and await git.version() >= (2, 38)
+        packed = ["-c", "core.bigFileThreshold=0"] if many else []
         options = ("--add", "--remove", "--replace", "-z", "--stdin")
         await git(*packed, "update-index", *options, input=nul_separated(sorted(wanted)))
         return await git.line("write-tree")
 
     def _check_size(self, folder: Path, wanted: set[str], new: set[str]) -> None:
         if len(wanted) > self.max_files or _bytes(folder, new) > self.max_bytes:
-            raise Fault(
+            raise TooLarge(
                 "cannot_verify",
                 f"The files that are not ignored pass the limit of {self.max_files:,} files or "
                 f"{self.max_bytes / 1e9:g} GB. Ignore build output and data in .gitignore, or "

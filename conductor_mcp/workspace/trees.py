@@ -16,6 +16,7 @@ from conductor_mcp.system.text import listing
 from conductor_mcp.workspace.git import Git, GitError, nul_separated
 
 RAW_BYTES = "* -text -filter -ident -working-tree-encoding !eol !diff !merge\n"
+_SUBMODULE = "160000"
 _CONFIG = """[core]
 repositoryformatversion = 0
 compression = 0
@@ -94,6 +95,7 @@ class Trees:
 
     async def write_diff(self, old: str, new: str, file: Path, *, binary: bool) -> None:
         draft = file.with_name(f".{file.name}.{os.urandom(4).hex()}")
+        file.parent.mkdir(parents=True, exist_ok=True)
         with draft.open("wb") as out:
             await self.git("diff-tree", "-M", "--binary" if binary else "-p", old, new, to=out)
         draft.replace(file)
@@ -148,24 +150,39 @@ class Trees:
         contested = [c.path for c in changes if c.path in mine and c.path not in shared]
         base = await self.edit(base, shared)
         patch = await self.git("diff-tree", "--binary", "--no-renames", base, theirs)
+        if not patch:
+            return ours
         async with self._index(ours) as git:
             try:
-                await git("apply", "--cached", "--3way", "--allow-empty", input=patch)
+                await git("apply", "--cached", "--3way", input=patch)
             except GitError:
                 unmerged = await git.names("ls-files", "-z", "--unmerged")
                 paths = [line.split("\t", 1)[1] for line in unmerged]
                 raise Conflict(paths or contested or mine) from None
             return await git.line("write-tree")
 
-    async def import_commit(self, source: Git, commit: str) -> str:
-        """Copy the workspace's part of one of the user's commits here, and return its tree."""
+    async def import_commit(self, source: Git, commit: str, snapshot: str) -> str:
+        """Copy the workspace's part of one of the user's commits here, and return its tree.
+
+        A commit has no submodule's files, and stores LFS files and line endings in another form.
+        So those, wherever the folder agrees with the commit, come from its `snapshot`.
+        """
         tree = await source.line("rev-parse", f"{commit}:./")
         with tempfile.TemporaryFile(dir=self._scratch) as pack:
             wanted = f"{tree}\n".encode()
             await source("pack-objects", "-q", "--revs", "--stdout", input=wanted, to=pack)
             pack.seek(0)
             await self.git("index-pack", "--stdin", source=pack)
-        return tree
+        options = ("-z", "--name-only", "--relative", "--ignore-submodules")
+        differing = set(await source.names("diff-index", *options, commit))
+        changes = await self.changes(tree, snapshot)
+        modules = tuple(f"{c.path}/" for c in changes if c.old and c.old.mode == _SUBMODULE)
+        as_on_disk = {
+            c.path: c.new
+            for c in changes
+            if f"{c.path}/".startswith(modules) or (c.old and c.new and c.path not in differing)
+        }
+        return await self.edit(tree, as_on_disk)
 
     @asynccontextmanager
     async def _index(self, tree: str | None = None) -> AsyncIterator[Git]:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 
 from conductor_mcp.records.settings import Settings
@@ -42,14 +43,16 @@ class Workspace:
             self._index.with_suffix(".lock").unlink(missing_ok=True)
             return await self.scanner.record(self.path, self._index, [*self.origin.tracked, *keep])
 
-    async def dependencies(self) -> list[str]:
-        """The ignored folders that hold installed packages, as of the last snapshot."""
-        found = [name.strip("/") for name in self.settings.dependencies]
+    async def unrecorded_folders(self) -> tuple[list[str], list[str]]:
+        """Of those that the last snapshot left out: the ones with packages, and the empty ones."""
+        packages, empty = [name.strip("/") for name in self.settings.dependencies], []
         for name in await self.scanner.ignored(self.path, self._index):
             path = self.path / name
             if path.name in DEPENDENCY_FOLDERS or os.path.exists(path / "pyvenv.cfg"):
-                found.append(name.rstrip("/"))
-        return [name for name in dict.fromkeys(found) if (self.path / name).is_dir()]
+                packages.append(name.rstrip("/"))
+            elif name.endswith("/") and name.isprintable() and _is_empty(path):
+                empty.append(name.rstrip("/"))
+        return [name for name in dict.fromkeys(packages) if (self.path / name).is_dir()], empty
 
     def carried(self) -> list[str]:
         """The ignored files that the settings ask to copy into each checkout."""
@@ -64,3 +67,9 @@ class Workspace:
                 if Path(line).is_relative_to(self.path):
                     found.append(Path(line).relative_to(self.path))
         return found
+
+
+def _is_empty(folder: Path) -> bool:
+    with suppress(OSError), os.scandir(folder) as entries:
+        return not any(entries)
+    return False

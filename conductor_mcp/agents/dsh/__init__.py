@@ -21,7 +21,6 @@ from conductor_mcp.records.settings import Settings
 from conductor_mcp.records.status import Usage
 from conductor_mcp.records.steps import Conversation
 from conductor_mcp.store.layout import StateFolder
-from conductor_mcp.system.environment import find
 from conductor_mcp.system.text import one_line
 from conductor_mcp.verify.command import shell
 
@@ -46,14 +45,18 @@ class Dsh(Agent):
 
     @classmethod
     def locate(cls, settings: Settings) -> str | None:
-        if override := settings.env.get("DSH_BIN"):
-            return find(override, settings)
+        if cls.override(settings):
+            return super().locate(settings)
         import deepseek_harness_runtime  # type: ignore[import-untyped]
 
         try:
             return str(deepseek_harness_runtime.bundled_runtime_path())
         except FileNotFoundError:
             return None
+
+    @classmethod
+    def override(cls, settings: Settings) -> str | None:
+        return settings.env.get("DSH_BIN")
 
     @classmethod
     def usable(cls, settings: Settings) -> bool:
@@ -121,7 +124,7 @@ class Dsh(Agent):
         # The shell starts inside the agent's view, where all is mounted in its place already.
         inner = replace(outer, checkout=outer.root, scratch=outer.tmp)
         inner = replace(inner, lent={place: place for place in outer.lent})
-        argv = inner.around_command([shell(outer), "-c"])
+        argv = inner.around_command([shell(), "-c"])
         return {"argv": argv, "hiddenVariables": list(outer.environment.secrets)}
 
     async def _greet(self, channel: Channel) -> None:
