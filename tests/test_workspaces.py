@@ -208,7 +208,7 @@ def test_a_ref_has_its_submodules_and_line_endings_as_the_folder_has_them(world)
     world.commit({".gitattributes": "*.txt eol=crlf\n", "notes.txt": b"one\r\n"})
     _, check = submodule(world)
     world.commit()
-    write(world.workspace, {"README.md": "Uncommitted."})
+    write(world.workspace, {"README.md": "An uncommitted project."})
     world.script([Shell(r"printf 'two\r\n' >> notes.txt"), HELLO])
     verdict = world.run(base="HEAD", checks=[check, "grep project README.md"]).verdict
     assert (verdict.applied, verdict.artifacts) == (True, ["hello.txt", "notes.txt"])

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar, TypeVar
+from typing import ClassVar, TypedDict, TypeVar
 
 import anyio
 from pydantic import ValidationError
@@ -17,6 +17,7 @@ from conductor_mcp.records.errors import Fault, explain
 from conductor_mcp.records.settings import Settings
 from conductor_mcp.records.status import Event, EventKind, Usage
 from conductor_mcp.records.steps import Conversation
+from conductor_mcp.system.child import Child
 from conductor_mcp.system.environment import find
 from conductor_mcp.system.sandbox import Sandbox
 from conductor_mcp.system.text import clip, one_line
@@ -24,6 +25,13 @@ from conductor_mcp.system.text import clip, one_line
 A = TypeVar("A", bound=Answer)
 MAX_ANSWERS = 3
 MAX_ADVISOR_STEPS = 150
+_INTERRUPT_SECONDS, _SAVE_SECONDS = 0.7, 5
+
+
+class Launch(TypedDict):
+    argv: list[str]
+    env: dict[str, str]
+    cwd: str
 
 
 class NoValidAnswer(Fault):
@@ -74,6 +82,8 @@ class Agent(ABC):
         self._running: dict[str, str] = {}
         self._stall: anyio.CancelScope | None = None
         self._steps = self._refusals = 0
+        self._in_turn = False
+        seat.private.mkdir(parents=True, exist_ok=True)
 
     @classmethod
     def locate(cls, settings: Settings) -> str | None:
@@ -109,8 +119,8 @@ class Agent(ABC):
         return any(map(settings.env.get, cls.key_names(settings)))
 
     @abstractmethod
-    async def _launch(self, answer: type[Answer]) -> Channel:
-        """Start the process, and wait for nothing."""
+    def launch(self, answer: type[Answer]) -> Launch:
+        """Write the files that the process needs, and say how to start it."""
 
     @abstractmethod
     async def _greet(self, channel: Channel) -> None:
@@ -128,17 +138,22 @@ class Agent(ABC):
     def _transcripts(self) -> Iterable[Path]:
         """The agent's own files on this conversation."""
 
-    def interface(self) -> tuple[list[str], dict[str, str]] | None:
-        """The command and environment that open the conversation for a person, if there is one."""
+    def interface(self) -> Launch | None:
+        """How to open the conversation for a person, if the agent has an interface."""
         return None
 
-    async def start(self, answer: type[Answer]) -> Channel:
-        """Start the process early, so that it is ready by the time it is asked."""
+    def start(self, answer: type[Answer], started: Child | None = None) -> Channel:
+        """Start the process early, so that it is ready by the time it is asked.
+
+        `started` is one that was made from `launch` earlier still.
+        """
         if self._channel is None:
             if self.conversation.id and not self.remembers(""):
                 self.conversation = Conversation()  # It ended before anything was saved.
-            self.seat.private.mkdir(parents=True, exist_ok=True)
-            self._channel = await self._launch(answer)
+            try:
+                self._channel = Channel(self.title, started or Child(**self.launch(answer)))
+            except OSError as error:
+                raise Fault("agent_unavailable", f"{self.title} cannot start: {error}") from None
         return self._channel
 
     async def ask(
@@ -167,7 +182,7 @@ class Agent(ABC):
         """Start and stop, exactly as for a run. Raises Fault if a run could not."""
         try:
             with anyio.move_on_after(30):
-                await self._greet(await self.start(Receipt))
+                await self._greet(self.start(Receipt))
                 return
             raise Fault("agent_unavailable", f"{self.title} does not answer. {self.install_hint}")
         except Fault as fault:
@@ -199,18 +214,22 @@ class Agent(ABC):
         """End the process. The next `ask` starts another, on the same conversation."""
         channel, self._channel = self._channel, None
         self._running.clear()
+        grace, self._in_turn = _INTERRUPT_SECONDS if self._in_turn else _SAVE_SECONDS, False
         if channel:
-            await channel.close(grace=self.seat.writes)
+            await channel.close(grace if self.seat.writes else 0)
 
     def _how_to_answer(self, answer: type[Answer]) -> str:
         return f"as your structured final answer ({answer.tool})"
 
     async def _supervised_turn(self, prompt: str, answer: type[Answer]) -> object:
-        channel = await self.start(answer)
+        channel = self.start(answer)
         self._running.clear()
         with anyio.CancelScope() as self._stall:
             self._progress()
-            return await self._turn(channel, prompt, answer)
+            self._in_turn = True
+            handed_in = await self._turn(channel, prompt, answer)
+            self._in_turn = False
+            return handed_in
         limit = self.seat.settings.stall_seconds
         raise Fault("stalled", f"{self.title} used no tool and gave no answer for {limit:g} s.")
 

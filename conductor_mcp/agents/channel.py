@@ -1,24 +1,19 @@
 """A child process that speaks one JSON object a line."""
 
 import json
-import os
 import re
 from collections import deque
-from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import anyio
-from anyio.abc import Process
 
 from conductor_mcp.agents.schema import Json
 from conductor_mcp.records.errors import Fault
-from conductor_mcp.system.processes import end, spawn
+from conductor_mcp.system.child import Child
 from conductor_mcp.system.text import one_line
 
 MAX_LINE_BYTES = 16 * 1024 * 1024
-_EXIT_GRACE_SECONDS = 0.7
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
@@ -56,39 +51,18 @@ def _parse(line: bytearray) -> Any:
 
 
 class Channel:
-    def __init__(self, title: str, process: Process, stderr: int) -> None:
-        assert process.stdin
-        assert process.stdout
+    def __init__(self, title: str, child: Child) -> None:
         self._title = title
-        self._process, self._stdin, self._stdout = process, process.stdin, process.stdout
-        self._stderr = stderr
+        self._child = child
         self._complaint = b""
         self._decoder = LineDecoder()
         self._inbox: deque[Json] = deque()
         self._sending = anyio.Lock()
         self._last_id = 0
 
-    @classmethod
-    async def open(
-        cls, title: str, argv: Sequence[str], env: Mapping[str, str], cwd: Path
-    ) -> "Channel":
-        reader, writer = os.pipe()
-        # Neither end blocks: a flood of warnings is dropped, where it could have hung the agent.
-        os.set_blocking(reader, False)
-        os.set_blocking(writer, False)
-        try:
-            return cls(title, await spawn(argv, env, cwd, stderr=writer), reader)
-        except OSError as error:
-            os.close(reader)
-            raise Fault("agent_unavailable", f"{title} cannot be started: {error}") from None
-        finally:
-            os.close(writer)
-
     async def send(self, message: Json) -> None:
-        # If the process is gone, the next `receive` says why.
-        with suppress(anyio.BrokenResourceError, anyio.ClosedResourceError, ConnectionError):
-            async with self._sending:
-                await self._stdin.send(json.dumps(message).encode() + b"\n")
+        async with self._sending:
+            await self._child.send(json.dumps(message).encode() + b"\n")
 
     async def receive(self) -> Json:
         while not self._inbox:
@@ -117,27 +91,21 @@ class Channel:
             raise RpcError(f"{self._title} refused a request: {one_line(str(error), 600)}")
         return dict(response.get("result") or {})
 
-    async def close(self, *, grace: bool = True) -> None:
+    async def close(self, grace_seconds: float) -> None:
         """Let the agent save its conversation and leave, then make sure that it has."""
-        with anyio.move_on_after(_EXIT_GRACE_SECONDS if grace else 0, shield=True):
-            with suppress(OSError, anyio.BrokenResourceError):
-                await self._stdin.aclose()
-            await self._process.wait()
-        await end(self._process)
-        os.close(self._stderr)
+        self._child.close_input()
+        with anyio.move_on_after(grace_seconds, shield=True):
+            await self._child.wait()
+        self._child.end()
 
     async def _read(self) -> None:
-        try:
-            self._inbox += self._decoder.feed(await self._stdout.receive())
-        except anyio.EndOfStream:
+        data, exit_code = await self._child.receive(), None
+        if not data:
             with anyio.move_on_after(1):
-                await self._process.wait()
-            self._read_complaint()
+                exit_code = await self._child.wait()
+        self._complaint = (self._complaint + self._child.complaints())[-600:]
+        if not data:
             cause = one_line(self._complaint.decode(errors="replace"), 600) or "no message"
-            message = f"{self._title} exited with {self._process.returncode} before it answered"
-            raise Fault("agent_crashed", f"{message}: {cause}") from None
-        self._read_complaint()
-
-    def _read_complaint(self) -> None:
-        with suppress(BlockingIOError):
-            self._complaint = (self._complaint + os.read(self._stderr, 65536))[-600:]
+            message = f"{self._title} exited with {exit_code} before it answered"
+            raise Fault("agent_crashed", f"{message}: {cause}")
+        self._inbox += self._decoder.feed(data)

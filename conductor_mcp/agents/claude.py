@@ -9,7 +9,7 @@ from pathlib import Path
 
 import anyio
 
-from conductor_mcp.agents.base import Agent
+from conductor_mcp.agents.base import Agent, Launch
 from conductor_mcp.agents.channel import Channel
 from conductor_mcp.agents.schema import Json, schema_of
 from conductor_mcp.records.answers import Answer
@@ -21,7 +21,7 @@ from conductor_mcp.system.text import one_line
 
 _HEADLESS = (
     *("-p", "--input-format", "stream-json", "--output-format", "stream-json", "--verbose"),
-    *("--replay-user-messages", "--permission-prompts", "none"),
+    *("--disable-slash-commands", "--replay-user-messages", "--permission-prompts", "none"),
 )
 _KEPT_SETTINGS = (
     *("model", "modelOverrides", "effortLevel", "alwaysThinkingEnabled", "apiKeyHelper"),
@@ -84,7 +84,7 @@ class Claude(Agent):
             or (account.exists() and b'"oauthAccount"' in account.read_bytes())
         )
 
-    def interface(self) -> tuple[list[str], dict[str, str]]:
+    def interface(self) -> Launch:
         return self._command()
 
     async def close(self) -> None:
@@ -98,20 +98,21 @@ class Claude(Agent):
         self._unheard = None
         await super().close()
 
-    async def _launch(self, answer: type[Answer]) -> Channel:
-        argv, env = self._command(*_HEADLESS, "--json-schema", json.dumps(schema_of(answer)))
-        return await Channel.open(self.title, argv, env, self.seat.sandbox.checkout)
+    def launch(self, answer: type[Answer]) -> Launch:
+        return self._command(*_HEADLESS, "--json-schema", json.dumps(schema_of(answer)))
 
     @property
     def _tools(self) -> list[str]:
         return ["Read", "Glob", "Grep", *(["Bash", "Edit", "Write"] if self.seat.writes else [])]
 
-    def _command(self, *options: str) -> tuple[list[str], dict[str, str]]:
+    def _command(self, *options: str) -> Launch:
         seat, sandbox = self.seat, self.seat.sandbox
         saved = _user_settings(seat.settings)
         saved_env = {name: str(value) for name, value in saved.get("env", {}).items()}
         env = {"CLAUDE_CODE_MAX_RETRIES": "5"} | sandbox.agent_env | saved_env
         env |= {"CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1", "DISABLE_AUTOUPDATER": "1"}
+        # Memories would outlive the checkout, and we take our own diff.
+        env |= {"CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1", "CLAUDE_CODE_BASH_EDIT_DIFF": "0"}
         if sandbox.mounts:
             env["CLAUDE_CODE_TMPDIR"] = str(sandbox.tmp)
         else:  # It makes sockets there, and the scratch folder's own path is too long for one.
@@ -125,7 +126,7 @@ class Claude(Agent):
         else:
             env["CLAUDE_CODE_DISABLE_CLAUDE_MDS"] = "1"
             argv += ["--permission-mode", "dontAsk"]
-            argv += ["--disable-slash-commands", "--no-session-persistence"]
+            argv.append("--no-session-persistence")
         if seat.model:
             argv.append(f"--model={seat.model}")
         if self.conversation.id:
@@ -137,7 +138,8 @@ class Claude(Agent):
         file = seat.private / "settings.json"
         write_atomically(file, json.dumps(self._settings(saved, env)).encode(), durable=False)
         argv += ["--settings", str(file)]
-        return sandbox.around_agent(argv, sandbox.root, [seat.private]), env
+        argv = sandbox.around_agent(argv, sandbox.root, [seat.private])
+        return Launch(argv=argv, env=env, cwd=str(sandbox.checkout))
 
     def _settings(self, saved: Json, env: dict[str, str]) -> Json:
         sandbox = self.seat.sandbox

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import anyio
 
-from conductor_mcp.agents.base import Agent
+from conductor_mcp.agents.base import Agent, Launch
 from conductor_mcp.agents.channel import Channel
 from conductor_mcp.agents.schema import Json, schema_of
 from conductor_mcp.records.answers import Answer
@@ -85,16 +85,15 @@ class Codex(Agent):
         in_keyring = config.get("cli_auth_credentials_store") in ("keyring", "auto")
         return in_keyring or (_folder(settings) / "auth.json").exists()
 
-    def interface(self) -> tuple[list[str], dict[str, str]]:
+    def interface(self) -> Launch:
         resume = ["resume", self.conversation.id] if self.conversation.id else []
         return self._command(*resume, "--no-daemon", "--no-alt-screen", "-a", "never")
 
-    async def _launch(self, answer: type[Answer]) -> Channel:
+    def launch(self, answer: type[Answer]) -> Launch:
         self._thread = self._turn_id = None
-        argv, env = self._command("app-server")
-        return await Channel.open(self.title, argv, env, self.seat.sandbox.checkout)
+        return self._command("app-server")
 
-    def _command(self, *options: str) -> tuple[list[str], dict[str, str]]:
+    def _command(self, *options: str) -> Launch:
         sandbox = self.seat.sandbox
         argv = [self.executable, *options]
         for name, value in self._overrides().items():
@@ -104,7 +103,8 @@ class Codex(Agent):
         masked = [folder for folder in rules if folder.is_dir()]
         if (sandbox.checkout / ".codex/rules").is_dir():
             masked.append(sandbox.root / ".codex/rules")
-        return sandbox.around_agent(argv, sandbox.root, [], masked), sandbox.agent_env
+        argv = sandbox.around_agent(argv, sandbox.root, [], masked)
+        return Launch(argv=argv, env=sandbox.agent_env, cwd=str(sandbox.checkout))
 
     def _overrides(self) -> Json:
         seat, sandbox = self.seat, self.seat.sandbox

@@ -2,13 +2,15 @@
 
 import sys
 
+from conductor_mcp.system.startup import loading
+
 
 def main() -> None:
-    if sys.argv[1:] == ["serve"]:  # Hosts wait for this, so it skips loading the other commands.
-        from conductor_mcp.server.app import Server
+    with loading():
+        if sys.argv[1:] == ["serve"]:  # Hosts wait for this, so it skips the other commands.
+            from conductor_mcp.server.app import Server
 
-        Server().run()
-    else:
-        from conductor_mcp.cli.app import main as run_command
-
-        run_command()
+            run = Server().run
+        else:
+            from conductor_mcp.cli.app import main as run  # type: ignore[assignment]
+    run()

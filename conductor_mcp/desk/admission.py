@@ -11,7 +11,7 @@ from conductor_mcp.records.errors import Refused
 from conductor_mcp.records.request import Request
 from conductor_mcp.records.settings import Settings
 from conductor_mcp.records.steps import FollowUp
-from conductor_mcp.runner.launch import launch
+from conductor_mcp.runner.launch import clear_up, head_start, launch
 from conductor_mcp.store.layout import StateFolder, digest
 from conductor_mcp.store.runs import Run
 from conductor_mcp.system.bell import socket_folder
@@ -75,9 +75,8 @@ def _started_before(state: StateFolder, request: Request) -> Run | None:
 
 def _start(state: StateFolder, request: Request, settings: Settings) -> Run:
     _settle_staff(request, settings)
-    for command in request.checks:
-        if problem := syntax_error(command):
-            raise Refused("invalid_argument", f"A check is not valid shell: {problem}. Mend it.")
+    for problem in filter(None, map(syntax_error, request.checks)):
+        raise Refused("invalid_argument", f"A check is not valid shell: {problem}. Mend it.")
     state.create()
     if request.follows:  # Its agent may still be saving the conversation.
         lock(Run(state, request.follows).runner_lock).close()
@@ -99,9 +98,9 @@ def _start(state: StateFolder, request: Request, settings: Settings) -> Run:
     try:
         with lock(run.control_lock):
             if not (run.has_runner or run.status.done):  # Another server may have seen it first.
-                launch(run, settings)
+                launch(run, settings, head_start(run, settings))
     except (Refused, OSError):
-        run.ticket.unlink(missing_ok=True)
+        clear_up(run)
         remove(run.path)
         raise
     return run

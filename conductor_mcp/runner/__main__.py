@@ -1,15 +1,15 @@
 """The runner's first stage: take the run, wait for its turn, and only then load the rest."""
 
-import gc
 import json
 import socket
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from conductor_mcp.runner.queue import join, wait_for_turn
 from conductor_mcp.store.layout import RunFolder, StateFolder
 from conductor_mcp.system.files import lock
+from conductor_mcp.system.startup import loading
 from conductor_mcp.system.terminal import ignore_typing
 
 
@@ -27,10 +27,17 @@ def main(launcher_address: str) -> None:
             launcher.sendall(b".")
         slot = wait_for_turn(run, handoff["after"], settings["max_parallel"], handoff["deadline"])
 
-        gc.disable()  # Imports make no garbage, and looking for it costs a fifth of their time.
-        from conductor_mcp.runner.lifecycle import live
+        manager = None
+        if slot and handoff["manager"]:
+            from conductor_mcp.system.child import Child
 
-        live(run.id, settings, slot, release=held.close)
+            with suppress(OSError):  # The runner proper tries again, and reports it.
+                manager = Child(**handoff["manager"])
+
+        with loading():
+            from conductor_mcp.runner.lifecycle import live
+
+        live(run.id, settings, slot, manager, release=held.close)
 
 
 if __name__ == "__main__":

@@ -6,9 +6,13 @@ import socket
 import sys
 import time
 
-from conductor_mcp.records.errors import Refused
+from conductor_mcp.agents import AGENTS
+from conductor_mcp.agents.base import Launch
+from conductor_mcp.records.answers import Plan
+from conductor_mcp.records.errors import Fault, Refused
 from conductor_mcp.records.settings import Settings
 from conductor_mcp.records.status import RunError, StoredStatus
+from conductor_mcp.runner.site import Site
 from conductor_mcp.store.runs import Run
 from conductor_mcp.system.bell import socket_folder
 from conductor_mcp.system.environment import require
@@ -31,7 +35,7 @@ def pane_of(run: Run, settings: Settings) -> Pane:
     return Pane(require("tmux", settings), run.id)
 
 
-def launch(run: Run, settings: Settings) -> None:
+def launch(run: Run, settings: Settings, manager: Launch | None = None) -> None:
     """Return once the runner holds the run's lock. Call with the control lock held.
 
     Settings and keys go over a socket, so they are in no file, command line or tmux environment.
@@ -39,12 +43,14 @@ def launch(run: Run, settings: Settings) -> None:
     plain = settings.model_dump(mode="json", exclude={"env", "http_token"})
     handoff = {
         "run_id": run.id,
+        "manager": manager,
         "after": run.request.after,
         "deadline": run.status.deadline,
         "settings": plain | {"env": settings.env},  # Pydantic would not dump bytes outside UTF-8.
     }
     address = socket_folder() / f"{run.id}.launch"
     env = {name: os.environ[name] for name in _RUNNER_VARIABLES if name in os.environ}
+    env["PYDANTIC_DISABLE_PLUGINS"] = "__all__"  # Looking for them reads every installed package.
     address.unlink(missing_ok=True)
     try:
         with socket.socket(socket.AF_UNIX) as listener:
@@ -63,6 +69,18 @@ def launch(run: Run, settings: Settings) -> None:
         raise Refused("missing_tool", message) from None
     finally:
         address.unlink(missing_ok=True)
+
+
+def head_start(run: Run, settings: Settings) -> Launch | None:
+    """How to start a new run's DSH, which can then boot while the runner loads its modules."""
+    request = run.request
+    if request.manager != "dsh" or request.kind != "task":
+        return None
+    site = Site(run, settings)
+    try:
+        return AGENTS["dsh"](site.seat("manager", "dsh", site.sandbox("bench"))).launch(Plan)
+    except Fault:
+        return None  # The runner will meet it too, and put it on record.
 
 
 def wake(run: Run, settings: Settings, activity: str) -> None:

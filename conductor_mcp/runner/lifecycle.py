@@ -1,6 +1,5 @@
 """A runner's life around the state machine: limits, endings and clearing up."""
 
-import gc
 import os
 import traceback
 from collections.abc import Callable
@@ -26,9 +25,10 @@ from conductor_mcp.store.layout import StateFolder
 from conductor_mcp.store.retention import apply_retention
 from conductor_mcp.store.runs import Run
 from conductor_mcp.system.bell import Bell, ring
+from conductor_mcp.system.child import Child
 from conductor_mcp.system.files import lock
-from conductor_mcp.system.processes import end_strays
 from conductor_mcp.system.sandbox import sandbox_kind
+from conductor_mcp.system.strays import end_strays
 from conductor_mcp.system.tasks import background
 from conductor_mcp.system.text import printable
 from conductor_mcp.system.tmux import socket_of
@@ -41,21 +41,26 @@ class Cancelled(Exception):
 
 
 def live(
-    run_id: str, given: dict[str, Any], slot: FileIO | None, release: Callable[[], None]
+    run_id: str,
+    given: dict[str, Any],
+    slot: FileIO | None,
+    manager: Child | None,
+    release: Callable[[], None],
 ) -> None:
     """Advance the run until it settles. `release` lets another runner have it."""
     settings = Settings.model_validate(given)
     site = Site(Run(StateFolder(settings.state_dir), run_id), settings)
-    gc.freeze()
-    gc.enable()
-    anyio.run(_live, site, slot, release)
+    anyio.run(_live, site, slot, manager, release)
     os._exit(0)  # A thread may still be waiting for a lock that the run no longer wants.
 
 
-async def _live(site: Site, slot: FileIO | None, release: Callable[[], None]) -> None:
+async def _live(
+    site: Site, slot: FileIO | None, manager: Child | None, release: Callable[[], None]
+) -> None:
     run = site.run
-    machine = Machine(site, Clock(site.journal, site.request.timeout_seconds))
-    _end_strays(site)
+    machine = Machine(site, Clock(site.journal, site.request.timeout_seconds), manager)
+    if site.journal.status.resumes:
+        _end_strays(site)
     while not site.journal.status.settled:
         await _settle(machine, await _supervise(machine))
     await machine.close()

@@ -27,6 +27,7 @@ from conductor_mcp.runner.inheritance import require_accepted_dependencies, take
 from conductor_mcp.runner.judge import Judge
 from conductor_mcp.runner.site import Site
 from conductor_mcp.runner.worker import Worker
+from conductor_mcp.system.child import Child
 from conductor_mcp.system.files import lock
 from conductor_mcp.system.tasks import background
 from conductor_mcp.verify.bench import Bench
@@ -36,9 +37,10 @@ from conductor_mcp.workspace.checkout import Checkout
 class Machine:
     snapshot: Snapshot
 
-    def __init__(self, site: Site, clock: Clock) -> None:
+    def __init__(self, site: Site, clock: Clock, head_start: Child | None) -> None:
         self.site, self.run, self.request, self.journal = site, site.run, site.request, site.journal
         self.clock = clock
+        self._head_start = head_start
         self.workers: dict[AgentName, Worker] = {}
         self.advisors: list[Advisor] = []
 
@@ -54,7 +56,8 @@ class Machine:
             await self._give_second_opinion()
             return None
         if not self.run.get(StoredPlan):
-            await self.manager.agent.start(Plan)  # First, since it is the slowest to start.
+            self.manager.agent.start(Plan, self._head_start)
+            self._head_start = None
         self.snapshot = await take_snapshot(self.site)
         while not (verdict := self.run.get(Verdict)):
             await self._reach_verdict()

@@ -62,7 +62,7 @@ class Worker:
                 save = self._run.of_agent(self.name).put
                 seat = self._site.seat("worker", self.name, self.checkout.sandbox, save)
                 self.agent = AGENTS[self.name](seat, conversation)
-            await self.agent.start(Receipt)
+            self.agent.start(Receipt)
             return self.agent
 
     async def work(self, number: int, previous: Verdict | None) -> StoredReceipt:
@@ -190,15 +190,16 @@ class Worker:
         journal, exit_code = self._site.journal, 1
         await self.close()
         if interface := agent.interface():
-            argv, env = interface
             journal.enter(
                 "working", "A person has taken over; verification follows when they leave"
             )
             journal.pane_is_ours = False
-            env |= {"TERM": "screen-256color"}
+            env = interface["env"] | {"TERM": "screen-256color"}
             with self._clock.stopped(), lent_to_a_person():
                 streams: dict[str, Any] = {"stdout": None, "stderr": None, "check": False}
-                ended = await anyio.run_process(argv, env=env, cwd=self.checkout.path, **streams)
+                ended = await anyio.run_process(
+                    interface["argv"], env=env, cwd=interface["cwd"], **streams
+                )
             journal.pane_is_ours, exit_code = True, ended.returncode
         self._run.take_over_flag.unlink(missing_ok=True)
         if exit_code:

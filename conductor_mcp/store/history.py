@@ -7,7 +7,6 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
-from statistics import fmean
 
 from conductor_mcp.records.errors import Refused
 from conductor_mcp.records.history import Filter, Stats, Tally
@@ -80,7 +79,9 @@ class History:
             total=_tally(rows),
             by_agent={agent: _tally(group) for agent, group in by_agent.items()},
             by_day={day: _tally(group) for day, group in by_day.items()},
-            mean_phase_seconds={phase: round(fmean(each), 3) for phase, each in phases.items()},
+            mean_phase_seconds={
+                phase: round(sum(each) / len(each), 3) for phase, each in phases.items()
+            },
             failures=dict(Counter(row["failure"] for row in rows if row["failure"]).most_common()),
         )
 

@@ -7,12 +7,11 @@ import time
 from dataclasses import dataclass
 
 import anyio
-from anyio.abc import Process
 
 from conductor_mcp.records.errors import Fault
 from conductor_mcp.records.evidence import Outcome
+from conductor_mcp.system.child import Child
 from conductor_mcp.system.files import remove
-from conductor_mcp.system.processes import end, spawn
 from conductor_mcp.system.sandbox import Sandbox
 from conductor_mcp.system.text import one_line, printable
 from conductor_mcp.verify.inventory import (
@@ -56,10 +55,9 @@ class _Output:
         self.head = self._tail = ""
         self._length = 0
 
-    async def read(self, process: Process) -> None:
-        assert process.stdout
+    async def read(self, child: Child) -> None:
         decode = codecs.getincrementaldecoder("utf-8")("replace").decode
-        async for chunk in process.stdout:
+        while chunk := await child.receive():
             text = decode(chunk)
             self.reader.feed(text if self._length else text.removeprefix(_STARTED))
             self._length += len(text)
@@ -118,14 +116,15 @@ async def _run(
     argv: list[str], env: dict[str, str], sandbox: Sandbox, seconds: float
 ) -> tuple[int | None, _Output]:
     output, exit_code = _Output(), None
-    process = await spawn(argv, env, sandbox.checkout, subprocess.DEVNULL, subprocess.STDOUT)
+    child = Child(argv, env, str(sandbox.checkout), one_stream=True)
     try:
+        child.close_input()
         with anyio.move_on_after(seconds):
             async with anyio.create_task_group() as tasks:
-                tasks.start_soon(output.read, process)
-                exit_code = await process.wait()
-                # Outside a PID namespace, a child left running can hold the pipe open.
+                tasks.start_soon(output.read, child)
+                exit_code = await child.wait()
+                # Outside a PID namespace, a process left running can hold the pipe open.
                 tasks.cancel_scope.deadline = anyio.current_time() + 2
     finally:
-        await end(process)
+        child.end()
     return exit_code, output

@@ -11,7 +11,9 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from conductor_mcp.agents.base import Agent
+import anyio
+
+from conductor_mcp.agents.base import Agent, Launch
 from conductor_mcp.agents.channel import Channel, RpcError
 from conductor_mcp.agents.dsh import profile
 from conductor_mcp.agents.schema import Json, schema_of
@@ -79,6 +81,12 @@ class Dsh(Agent):
             or (file.exists() and variable.encode() in file.read_bytes())
         )
 
+    async def close(self) -> None:
+        if self._channel and self.seat.writes:
+            with anyio.move_on_after(0.1, shield=True):
+                await self._channel.request("shutdown", {})  # It saves the conversation first.
+        await super().close()
+
     async def forget(self) -> None:
         self.conversation = Conversation()  # One runtime serves any number of them.
 
@@ -97,7 +105,7 @@ class Dsh(Agent):
     def _home(self) -> Path:
         return StateFolder(self.seat.settings.state_dir).dsh_home
 
-    async def _launch(self, answer: type[Answer]) -> Channel:
+    def launch(self, answer: type[Answer]) -> Launch:
         seat, sandbox, settings = self.seat, self.seat.sandbox, self.seat.settings
         self._initialized, self._session, self._unheard = False, None, None
         self._home.mkdir(exist_ok=True)
@@ -109,7 +117,8 @@ class Dsh(Agent):
         patch = seat.private / "patch.json"
         patch.write_text(json.dumps(profile.patch(settings, self._model, seat.writes, plugin)))
         env = sandbox.agent_env | {"DSH_HOME": str(self._home), "DSH_TELEMETRY_DISABLED": "1"}
-        env |= {"PKG_NATIVE_CACHE_PATH": str(self._home / "native")}
+        env["PKG_NATIVE_CACHE_PATH"] = str(self._home / "native")
+        env["NODE_COMPILE_CACHE"] = str(self._home / "compiled")
         if settings.dsh_base_url:
             env["DEEPSEEK_BASE_URL"] = settings.dsh_base_url
         if settings.dsh_provider == "openai-compatible":  # A keyless server still needs one.
@@ -117,7 +126,7 @@ class Dsh(Agent):
         argv = [self.executable, "--profile", "sdk-minimal", "--patch", str(patch)]
         # It loads a .env from the folder that it starts in, so that is one of ours.
         argv = sandbox.around_agent(argv, seat.private, [seat.private, self._home])
-        return await Channel.open(self.title, argv, env, seat.private)
+        return Launch(argv=argv, env=env, cwd=str(seat.private))
 
     def _shell(self) -> Json:
         outer = self.seat.sandbox
@@ -125,7 +134,7 @@ class Dsh(Agent):
         inner = replace(outer, checkout=outer.root, scratch=outer.tmp)
         inner = replace(inner, lent={place: place for place in outer.lent})
         argv = inner.around_command([shell(), "-c"])
-        return {"argv": argv, "hiddenVariables": list(outer.environment.secrets)}
+        return {"argv": argv, "hiddenVariables": [*outer.environment.secrets, "NODE_COMPILE_CACHE"]}
 
     async def _greet(self, channel: Channel) -> None:
         route = profile.provider_of(self.seat.settings).route

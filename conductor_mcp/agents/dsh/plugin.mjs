@@ -1,6 +1,7 @@
 // A DSH plugin: each session's answer tool, a fence around the file tools, and a worker's shell.
 import { spawn } from "node:child_process";
 import { readFileSync, realpathSync } from "node:fs";
+import { flushCompileCache } from "node:module";
 import { basename, dirname, isAbsolute, join, relative, resolve } from "node:path";
 
 export const name = "conductor";
@@ -20,6 +21,7 @@ export function apply(ctx, { answerFile, shell }) {
       // The conductor reads the arguments from the session's events, and validates them.
       async execute(_, exec) {
         exec.concludeTurn();
+        setTimeout(flushCompileCache).unref(); // It is otherwise saved only at a graceful exit.
         return "Received.";
       },
     });

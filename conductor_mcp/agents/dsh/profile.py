@@ -12,7 +12,7 @@ _OFF = (
     # Unconfined shells and files.
     *("persistent-bash", "persistent-pwsh", "terminal-bash", "terminal-pwsh", "pty", "jobs"),
     *("sandbox", "filesystem", "tool-working-directory", "mcp-resources"),
-    *("image-offload", "session-title"),
+    *("attachment-local", "image-offload", "session-title"),
 )
 _RETRIED = ("EMPTY_RESPONSE", "RATE_LIMIT", "SERVER", "TIMEOUT", "TRANSPORT", "STREAM_CLOSED")
 
@@ -50,6 +50,8 @@ def credential_file(settings: Settings) -> Path:
 
 def patch(settings: Settings, model: str, writes: bool, plugin: Json) -> list[Json]:
     off = [*_OFF, *([] if writes else ["sessions"])]
+    if not writes and settings.dsh_provider == "deepseek":
+        off += ["compaction-basic", "token-meter"]  # One question does not fill its context.
     inserts = [
         _row("fs-sandbox"),
         _row("tool-fs-search", {"sampleOverCapGlobResults": False}),
