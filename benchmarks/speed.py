@@ -34,7 +34,7 @@ from tests.test_server import RawClient
 from tests.test_teamwork import PEER
 from tests.world import COMMAND, HELLO, HELLO_CHECK, Gate, until, write
 
-ROUNDS = 5
+ROUNDS = 9
 BARE = {
     "claude": ["-p", "--permission-mode", "acceptEdits", "--allowedTools=Bash"],
     "codex": ["exec", "--skip-git-repo-check", "-s", "workspace-write"],

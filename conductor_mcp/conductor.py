@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Itera
 from contextlib import contextmanager, suppress
 from math import inf
 from pathlib import Path
-from typing import Any, Concatenate, ParamSpec, TypedDict, TypeVar, Unpack
+from typing import Any, ParamSpec, TypedDict, TypeVar, Unpack
 
 import anyio
 from anyio import to_thread
@@ -13,7 +13,6 @@ from pydantic import ValidationError
 
 from conductor_mcp.desk import admission, control, describe
 from conductor_mcp.records.errors import Refused, explain
-from conductor_mcp.records.evidence import Verdict as Verdict
 from conductor_mcp.records.history import Filter, Lesson, RunList, Stats
 from conductor_mcp.records.request import Message, Request, Task
 from conductor_mcp.records.settings import Settings
@@ -325,39 +324,3 @@ class Conductor:
                     if (await self._look(run)).settled:
                         return
                 await bell.wait()
-
-
-def _blocking(
-    method: Callable[Concatenate[Conductor, P], Awaitable[T]],
-) -> Callable[Concatenate["BlockingConductor", P], T]:
-    def call(self: "BlockingConductor", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return anyio.run(functools.partial(method, self.conductor, *args, **kwargs))
-
-    call.__doc__ = method.__doc__
-    return call
-
-
-class BlockingConductor:
-    """`Conductor` for programs without an event loop."""
-
-    def __init__(self, settings: Settings | None = None, *, caller: str | None = "python") -> None:
-        self.conductor = Conductor(settings, caller=caller)
-
-    delegate = _blocking(Conductor.delegate)
-    run = _blocking(Conductor.run)
-    peer_plan = _blocking(Conductor.peer_plan)
-    status = _blocking(Conductor.status)
-    follow = _blocking(Conductor.follow)
-    reply = _blocking(Conductor.reply)
-    cancel = _blocking(Conductor.cancel)
-    apply = _blocking(Conductor.apply)
-    undo = _blocking(Conductor.undo)
-    attach = _blocking(Conductor.attach)
-    show = _blocking(Conductor.show)
-    page = _blocking(Conductor.page)
-    capture = _blocking(Conductor.capture)
-    list_runs = _blocking(Conductor.list_runs)
-    stats = _blocking(Conductor.stats)
-    lessons = _blocking(Conductor.lessons)
-    dismiss_lesson = _blocking(Conductor.dismiss_lesson)
-    clean = _blocking(Conductor.clean)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from pydantic_core import to_json
 
-from conductor_mcp.conductor import BlockingConductor
+from conductor_mcp.blocking import BlockingConductor
 from conductor_mcp.records.status import Event, RunStatus
 from conductor_mcp.runner.screen import coloured, render
 

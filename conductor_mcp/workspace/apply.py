@@ -78,22 +78,24 @@ def _private_modes(folder: Path, names: Iterable[str]) -> dict[str, int]:
 
 def _same(folder: Path, version: Path, name: str) -> bool:
     """Whether the folder has at `name` what `version` has there, which may be no file."""
-    ours, theirs = folder / name, version / name
     present = [is_file_in(root, name) for root in (folder, version)]
     if not all(present):
         return not any(present)
-    if ours.is_symlink() or theirs.is_symlink():
-        return ours.is_symlink() == theirs.is_symlink() and os.readlink(ours) == os.readlink(theirs)
+    ours, theirs = f"{folder}/{name}", f"{version}/{name}"
+    one, other = os.lstat(ours), os.lstat(theirs)
+    if one.st_size != other.st_size or stat.S_IFMT(one.st_mode) != stat.S_IFMT(other.st_mode):
+        return False
+    if stat.S_ISLNK(one.st_mode):
+        return os.readlink(ours) == os.readlink(theirs)
     filecmp.clear_cache()
-    same_mode = not (ours.stat().st_mode ^ theirs.stat().st_mode) & stat.S_IXUSR
-    return same_mode and filecmp.cmp(ours, theirs, shallow=False)
+    return not (one.st_mode ^ other.st_mode) & stat.S_IXUSR and filecmp.cmp(ours, theirs, False)
 
 
 def _may_replace(folder: Path, old: Path, new: Path, name: str, changing: set[str]) -> bool:
     """Whether writing `name` would destroy only what the store also holds."""
     if not _same(folder, old, name):
         return False
-    if not is_file_in(new, name):
+    if is_file_in(old, name) or not is_file_in(new, name):
         return True
     for parent in map(str, reversed(Path(name).parents[:-1])):
         if is_file_in(folder, parent):

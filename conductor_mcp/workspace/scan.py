@@ -1,5 +1,6 @@
 """Recording a folder as a tree."""
 
+import errno
 import os
 import stat
 from collections.abc import Collection, Sequence
@@ -33,6 +34,8 @@ class Scanner:
     """Patterns that no .gitignore can bring back."""
     max_files: int = 1_000_000
     max_bytes: float = float("inf")
+    packs: bool = True
+    """Whether many new files go into one pack. That is slower if the store has them already."""
 
     @property
     def patterns(self) -> list[str]:
@@ -73,7 +76,9 @@ class Scanner:
             await git("update-index", "--force-remove", "-z", "--stdin", input=nul_separated(gone))
         # A low threshold streams every file into one pack, which beats a loose object for each.
         # An older git would write a pack for each.
-        many = len(wanted - known) > _PACK_FROM_FILES and await git.version() >= (2, 38)
+        many = (
+            self.packs and len(wanted - known) > _PACK_FROM_FILES and await git.version() >= (2, 38)
+        )
         packed = ["-c", "core.bigFileThreshold=0"] if many else []
         options = ("--add", "--remove", "--replace", "-z", "--stdin")
         await git(*packed, "update-index", *options, input=nul_separated(sorted(wanted)))
@@ -99,15 +104,20 @@ def _bytes(folder: Path, names: set[str]) -> int:
     return total
 
 
+# These two run several times for each file of a large diff, and pathlib would take most of that.
 def is_direct(folder: Path, name: str) -> bool:
     """Whether the way to `name` passes no link, and so stays inside the folder."""
-    parent = (folder / name).parent
-    return os.path.realpath(parent) == str(parent)
+    while name := name.rpartition("/")[0]:
+        if os.path.islink(f"{folder}/{name}"):
+            return False
+    return True
 
 
 def is_file_in(folder: Path, name: str) -> bool:
     try:
-        mode = (folder / name).lstat().st_mode
-    except (FileNotFoundError, NotADirectoryError):
-        return False
+        mode = os.lstat(f"{folder}/{name}").st_mode
+    except OSError as error:
+        if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
+            return False
+        raise
     return (stat.S_ISREG(mode) or stat.S_ISLNK(mode)) and is_direct(folder, name)

@@ -161,18 +161,23 @@ class Trees:
                 raise Conflict(paths or contested or mine) from None
             return await git.line("write-tree")
 
+    async def copy_objects(self, source: Git, commit: str) -> str:
+        """Copy the workspace's part of one of the user's commits here, and return its tree."""
+        tree = await source.line("rev-parse", f"{commit}:./")
+        with tempfile.TemporaryFile(dir=self._scratch) as pack:
+            options = ("-q", "--revs", "--stdout", "--window=0")
+            await source("pack-objects", *options, input=f"{tree}\n".encode(), to=pack)
+            pack.seek(0)
+            await self.git("index-pack", "--stdin", source=pack)
+        return tree
+
     async def import_commit(self, source: Git, commit: str, snapshot: str) -> str:
-        """Copy the workspace's part of one of the user's commits here, and return its tree.
+        """The tree of the workspace as it is in one of the user's commits.
 
         A commit has no submodule's files, and stores LFS files and line endings in another form.
         So those, wherever the folder agrees with the commit, come from its `snapshot`.
         """
-        tree = await source.line("rev-parse", f"{commit}:./")
-        with tempfile.TemporaryFile(dir=self._scratch) as pack:
-            wanted = f"{tree}\n".encode()
-            await source("pack-objects", "-q", "--revs", "--stdout", input=wanted, to=pack)
-            pack.seek(0)
-            await self.git("index-pack", "--stdin", source=pack)
+        tree = await self.copy_objects(source, commit)
         options = ("-z", "--name-only", "--relative", "--ignore-submodules")
         differing = set(await source.names("diff-index", *options, commit))
         changes = await self.changes(tree, snapshot)

@@ -4,14 +4,18 @@ import os
 import re
 from collections.abc import Collection
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from conductor_mcp.records.settings import Settings
 from conductor_mcp.store.layout import RunFolder
 from conductor_mcp.system.files import locked
+from conductor_mcp.workspace.git import GitError
 from conductor_mcp.workspace.origin import Origin, users_git
 from conductor_mcp.workspace.scan import DEPENDENCY_FOLDERS, Scanner
 from conductor_mcp.workspace.trees import Trees
+
+_MANY_FILES = 1000
 
 
 class Workspace:
@@ -41,7 +45,15 @@ class Workspace:
         async with locked(self.trees.folder / "snapshot.lock"):
             # Only a git that was killed with its runner leaves this, since we hold the lock.
             self._index.with_suffix(".lock").unlink(missing_ok=True)
-            return await self.scanner.record(self.path, self._index, [*self.origin.tracked, *keep])
+            scanner = self.scanner
+            if (
+                _MANY_FILES < len(self.origin.tracked) <= scanner.max_files
+                and not self._index.exists()
+            ):
+                with suppress(GitError):  # Only a short cut: it beats storing each file anew.
+                    await self.trees.copy_objects(self.users_git, "HEAD")
+                    scanner = replace(scanner, packs=False)
+            return await scanner.record(self.path, self._index, [*self.origin.tracked, *keep])
 
     async def unrecorded_folders(self) -> tuple[list[str], list[str]]:
         """Of those that the last snapshot left out: the ones with packages, and the empty ones."""
