@@ -113,11 +113,11 @@ def ceiling(runs=40):
     with new_world() as world:
         world.env["CONDUCTOR_MAX_PARALLEL"] = str(runs)
         world.script([HELLO, gate := Gate(receipt())])
-        before = psutil.virtual_memory().available
         ids = [world.start(agent="claude", apply=False) for _ in range(runs)]
         until(lambda: len(world.asked("work")) == 2 * runs)
         until(lambda: all(len(world.runner(run_id).children()) == 1 for run_id in ids))
-        each = (before - psutil.virtual_memory().available) / runs
+        processes = [process for run_id in ids for process in world.processes(run_id)]
+        each = sum(process.memory_full_info().pss for process in processes) / runs
         gate.open()
         assert {world.finish(run_id).state for run_id in ids} == {"accepted"}
         print(

@@ -1,6 +1,7 @@
 """An index of all runs. It is only a cache: each use brings it up to date with the folders."""
 
 import json
+import os
 import sqlite3
 import time
 from collections import Counter, defaultdict
@@ -12,7 +13,7 @@ from conductor_mcp.records.errors import Refused
 from conductor_mcp.records.history import Filter, Stats, Tally
 from conductor_mcp.records.status import StoredStatus, Usage
 from conductor_mcp.store.layout import StateFolder
-from conductor_mcp.store.runs import Run, run_ids
+from conductor_mcp.store.runs import RUN_ID, Run
 
 _SCHEMA = """
 PRAGMA synchronous = OFF;
@@ -110,11 +111,11 @@ class History:
         changed = self._state.runs.stat().st_mtime
         if not db.execute("SELECT 1 FROM seen WHERE folder_changed = ?", [changed]).fetchone():
             [known] = db.execute("SELECT group_concat(id, ' ') FROM runs").fetchone()
-            stale |= set((known or "").split()) ^ set(run_ids(self._state))
+            stale |= set((known or "").split()) ^ set(os.listdir(self._state.runs))
             # A second change in the same clock tick would leave the folder's time as it is.
-            if time.time() - changed > 1:
+            if time.time() - changed > (2 if changed.is_integer() else 0.02):
                 db.execute("REPLACE INTO seen VALUES (0, ?)", [changed])
-        for run_id in stale:
+        for run_id in filter(RUN_ID.fullmatch, stale):
             try:
                 row = _row(Run(self._state, run_id))
             except (Refused, OSError):  # It is gone or damaged; the others are still listed.
