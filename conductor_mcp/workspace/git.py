@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Self
 
-import anyio
+from anyio.to_thread import run_sync
 
 from conductor_mcp.records.errors import Fault
 
@@ -39,19 +39,24 @@ class Git:
         source: IO[bytes] | None = None,
         to: IO[bytes] | None = None,
     ) -> bytes:
-        result = await anyio.run_process(
+        # A run makes some forty calls, and asyncio's subprocesses would double the cost of each.
+        git = subprocess.Popen(
             [self.program, *args],
-            input=input or None,
-            stdin=None if input else source or subprocess.DEVNULL,
+            stdin=subprocess.PIPE if input else source or subprocess.DEVNULL,
             stdout=to or subprocess.PIPE,
+            stderr=subprocess.PIPE,
             cwd=self.cwd,
             env=self.env,
-            check=False,
         )
-        if result.returncode:
-            cause = result.stderr.decode(errors="backslashreplace").strip()[-2000:]
-            raise GitError(cause or f"git exited with {result.returncode}")
-        return result.stdout or b""
+        try:
+            output, errors = await run_sync(git.communicate, input or None, abandon_on_cancel=True)
+        finally:
+            git.terminate()  # It removes its lock files first.
+            git.wait()
+        if git.returncode:
+            cause = errors.decode(errors="backslashreplace").strip()[-2000:]
+            raise GitError(cause or f"git exited with {git.returncode}")
+        return output or b""
 
     async def line(self, *args: str | Path, input: bytes = b"") -> str:
         return os.fsdecode(await self(*args, input=input)).removesuffix("\n")
