@@ -12,6 +12,7 @@ async def take_snapshot(site: Site) -> Snapshot:
     if snapshot := run.get(Snapshot):
         await workspace.survey()
         return snapshot
+    _require_accepted_dependencies(run)
     base = await workspace.snapshot()
     dependencies, empty = await workspace.unrecorded_folders()
     if workspace.origin.git_dir and not (workspace.path / ".git").exists():
@@ -24,7 +25,7 @@ async def take_snapshot(site: Site) -> Snapshot:
         start = base
         # Work that was not accepted is no part of the base: it still has to be verified.
         unfinished = (earlier for earlier in reversed(run.lineage[:-1]) if earlier.get(Result))
-        if (earlier := next(unfinished, None)) and earlier.status.state != "accepted":
+        if (earlier := next(unfinished, None)) and not _is_accepted(earlier):
             start = await with_work_of(earlier, workspace.trees, base)
     except Conflict as conflict:
         message = (
@@ -34,7 +35,7 @@ async def take_snapshot(site: Site) -> Snapshot:
     return run.put(Snapshot(base=base, start=start, dependencies=dependencies, empty_folders=empty))
 
 
-def require_accepted_dependencies(run: Run) -> None:
+def _require_accepted_dependencies(run: Run) -> None:
     for other in map(run.sibling, run.request.after):
         status = other.status if other.path.exists() else None
         if status is None or (status.done and status.state != "accepted"):
@@ -55,7 +56,13 @@ def unapplied_before(run: Run) -> list[Run]:
             if new and earlier.request.workspace == request.workspace and not earlier.has_landed:
                 found[earlier.id] = earlier
                 waiting.append(earlier)
-    return [found[name] for name in sorted(found) if found[name].status.state == "accepted"]
+    return [found[name] for name in sorted(found) if _is_accepted(found[name])]
+
+
+def _is_accepted(run: Run) -> bool:
+    """By its verdict: its state is another while a late `apply` is under way."""
+    verdict = run.status.verdict
+    return verdict is not None and verdict.status == "accepted"
 
 
 async def with_work_of(earlier: Run, trees: Trees, tree: str) -> str:

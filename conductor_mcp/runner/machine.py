@@ -23,7 +23,7 @@ from conductor_mcp.runner.advisor import Advisor
 from conductor_mcp.runner.clock import Clock
 from conductor_mcp.runner.contest import Question, in_turn, lineup, race
 from conductor_mcp.runner.delivery import deliver, not_applied
-from conductor_mcp.runner.inheritance import require_accepted_dependencies, take_snapshot
+from conductor_mcp.runner.inheritance import take_snapshot
 from conductor_mcp.runner.judge import Judge
 from conductor_mcp.runner.site import Site
 from conductor_mcp.runner.worker import Worker
@@ -51,7 +51,6 @@ class Machine:
             Question: The run must wait for a reply.
             Fault: No verdict can be reached.
         """
-        require_accepted_dependencies(self.run)
         if self.request.kind == "peer_plan":
             await self._give_second_opinion()
             return None
