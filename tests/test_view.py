@@ -27,7 +27,7 @@ async def browser_page():
         browser = await playwright.chromium.launch(
             executable_path=shutil.which("chromium"), args=QUIET
         )
-        page, trouble = await browser.new_page(viewport={"width": 820, "height": 600}), []
+        page, trouble = await browser.new_page(viewport={"width": 820, "height": 1000}), []
         page.on("pageerror", trouble.append)
         page.on(
             "request", lambda request: request.url.startswith("file:") or trouble.append(request)
