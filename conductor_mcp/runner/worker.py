@@ -162,7 +162,7 @@ class Worker:
 
     async def _turn(self, agent: Agent, prompt: str, told: set[str]) -> Receipt | None:
         """None if a person has asked to take over."""
-        if self._run.take_over_flag.exists() and agent.remembers("[conductor-work]"):
+        if self._person_takes_over(agent):
             return None
         async with background() as tasks:
             tasks.start_soon(self._listen, agent, told, tasks.cancel_scope)
@@ -174,7 +174,7 @@ class Worker:
     async def _listen(self, agent: Agent, told: set[str], turn: anyio.CancelScope) -> None:
         with Bell(self._run.id) as bell:
             while True:
-                if self._run.take_over_flag.exists() and agent.remembers("[conductor-work]"):
+                if self._person_takes_over(agent):
                     turn.cancel()
                 async with self._steering:
                     news = {
@@ -184,6 +184,10 @@ class Worker:
                         told.update(news)
                         self._site.journal.note("Passed the user's message to the worker")
                 await bell.wait()
+
+    def _person_takes_over(self, agent: Agent) -> bool:
+        """Not before the conversation is saved, or the interface would have none to open."""
+        return self._run.take_over_flag.exists() and agent.remembers("[conductor-work]")
 
     async def _hand_to_person(self, agent: Agent) -> bool:
         """Whether the person finished. If the interface failed, the work is not done."""
