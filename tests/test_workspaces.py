@@ -6,11 +6,19 @@ import sys
 
 import pytest
 
-from conductor_mcp import Refused
+from conductor_mcp import Refused, Settings
 from conductor_mcp.demo.script import Shell, plan, receipt
+from conductor_mcp.records.steps import Snapshot
+from conductor_mcp.store.layout import StateFolder
+from conductor_mcp.store.runs import Run
+from conductor_mcp.system.environment import Environment
+from conductor_mcp.system.sandbox import Sandbox
+from conductor_mcp.workspace.checkout import Checkout
+from conductor_mcp.workspace.workspace import Workspace
 from tests.world import COMMAND, HELLO, HELLO_CHECK, WORKERS, Gate, contents, until, write
 
 LINES = "".join(f"line {n}\n" for n in range(20))
+MANY = {f"src/{n}": f"file {n}" for n in range(1100)}
 
 
 @pytest.mark.parametrize("agent", WORKERS)
@@ -95,6 +103,36 @@ def tracked_though_ignored(world):
     return world.workspace, "test -f dist/app.js -a ! -e dist/other.js"
 
 
+def sha256(world):
+    world.git("init", "-q", "--object-format=sha256")
+    world.commit(MANY)
+    return world.workspace, "git status && git log"
+
+
+def many_files_some_empty(world):
+    write(world.workspace, MANY | {"__init__.py": ""})
+    (world.workspace / "link").symlink_to("README.md")
+    return world.workspace, "test -f __init__.py -a -L link"
+
+
+def large_and_dirty(world):
+    folder = world.root / "a:b"
+    world.commit(MANY | {".gitattributes": "* text=auto", "crlf": b"a\r\n"}, cwd=folder)
+    write(folder, {"src/1": "dirty", "untracked": "new"})
+    (folder / "src/2").unlink()
+    return (
+        folder,
+        "grep dirty src/1 && grep new untracked && test ! -e src/2 -a $(wc -c < crlf) = 3",
+    )
+
+
+def ignoring_case(world):
+    world.commit({".gitignore": "*.LOG\n"})
+    world.git("config", "core.ignoreCase", "true")
+    write(world.workspace, {"debug.log": ""})
+    return world.workspace, "test ! -e debug.log"
+
+
 def odd_name(world):
     folder = world.root / "it's a $(project) #1; 你好"
     write(folder, {"-rf": ""})
@@ -113,6 +151,10 @@ def odd_name(world):
         ignored_subfolder,
         no_commit,
         tracked_though_ignored,
+        sha256,
+        many_files_some_empty,
+        large_and_dirty,
+        ignoring_case,
         odd_name,
     ],
 )
@@ -209,6 +251,7 @@ def test_a_ref_has_its_submodules_and_line_endings_as_the_folder_has_them(world)
     _, check = submodule(world)
     world.commit()
     write(world.workspace, {"README.md": "An uncommitted project."})
+    os.utime(world.workspace / "notes.txt", (1, 1))
     world.script([Shell(r"printf 'two\r\n' >> notes.txt"), HELLO])
     verdict = world.run(base="HEAD", checks=[check, "grep project README.md"]).verdict
     assert (verdict.applied, verdict.artifacts) == (True, ["hello.txt", "notes.txt"])
@@ -344,6 +387,30 @@ def test_a_cached_checkout_carries_nothing_over(world):
     clean = "! grep -rq dirty src && test ! -e junk -a ! -e stray"
     world.script([Shell(f"{clean} && {HELLO.command}")])
     assert world.run(checks=[clean, HELLO_CHECK]).verdict.artifacts == ["hello.txt"]
+
+
+async def test_an_edit_in_the_second_of_the_checkout_is_seen_though_it_hides_its_time(world):
+    def sneak(file):
+        before = file.stat()
+        file.write_text("FILE 7")
+        os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+    write(world.workspace, MANY)
+    run = Run.new(StateFolder(world.state))
+    workspace = Workspace(world.workspace, run, Settings.load(world.env))
+    base = await workspace.snapshot()
+    for number in range(6):  # Now and then the clock ticks over, and git's own rule takes the case.
+        (folder := run.work / f"{number}/checkout").mkdir(parents=True)
+        sandbox = Sandbox(world.workspace, folder, run.work, world.state, Environment({}))
+        checkout = Checkout(workspace, Snapshot(base=base, start=base), sandbox)
+        await checkout.reset(base)
+        sneak(folder / "src/7")
+        if number % 2:
+            changes = await workspace.trees.changes(base, await checkout.capture())
+            assert [change.path for change in changes] == ["src/7"]
+        else:
+            await checkout.reset(base)
+            assert (folder / "src/7").read_text() == "file 7"
 
 
 def test_a_workspace_past_the_limit_ends_with_the_remedy(world):

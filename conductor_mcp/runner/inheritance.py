@@ -18,7 +18,7 @@ async def take_snapshot(site: Site) -> Snapshot:
     if workspace.origin.git_dir and not (workspace.path / ".git").exists():
         site.journal.note(f"Only {workspace.path} can change, not the repository around it")
     if commit := site.request.base:
-        base = await workspace.trees.import_commit(workspace.users_git, commit, base)
+        base = await workspace.as_of(commit, base)
     try:
         for before in unapplied_before(run):
             base = await with_work_of(before, workspace.trees, base)

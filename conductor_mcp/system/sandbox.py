@@ -127,7 +127,8 @@ class Bubblewrap(Sandbox):
         for path in [*self.unreadable, *listening_sockets()]:
             visible = not path.is_relative_to("/tmp") or shown & set(path.parents)
             if visible and not path.is_relative_to(self.workspace):
-                options += ["--tmpfs", path] if path.is_dir() else ["--ro-bind", "/dev/null", path]
+                # As a device it reads as empty. Yarn stops at a ~/.npmrc that it cannot read.
+                options += ["--tmpfs", path] if path.is_dir() else ["--dev-bind", "/dev/null", path]
         return self._bwrap([*options, *self._view(), "--chdir", self.root], argv)
 
     def around_agent(

@@ -52,7 +52,8 @@ async def land(workspace: Workspace, run: Run, landing: Landing) -> None:
         if started:
             _write(folder, old, [name for name in names if _same(folder, new, name)], run.id)
             if landing.undo:
-                run.put(Landing(before=landing.after, after=landing.before, complete=True))
+                applied = {"before": landing.after, "after": landing.before, "complete": True}
+                run.put(landing.model_copy(update=applied | {"undo": False}))
             else:
                 (run.path / FILE_NAMES[Landing]).unlink()
         raise

@@ -10,12 +10,24 @@ from math import inf
 from pathlib import Path
 from typing import TypeVar
 
+import anyio
+
 from conductor_mcp.records.steps import Snapshot
 from conductor_mcp.system.files import open_up, remove
 from conductor_mcp.system.sandbox import Sandbox
-from conductor_mcp.workspace.git import GitError
+from conductor_mcp.system.tasks import first_failure
+from conductor_mcp.workspace.fresh import without_rereading
+from conductor_mcp.workspace.git import Git, GitError
 from conductor_mcp.workspace.lending import lend
-from conductor_mcp.workspace.scan import BY_PRODUCTS, DEPENDENCY_FOLDERS, TooLarge, is_direct
+from conductor_mcp.workspace.scan import (
+    BY_PRODUCTS,
+    DEPENDENCY_FOLDERS,
+    Scanner,
+    TooLarge,
+    is_direct,
+    unrecorded,
+)
+from conductor_mcp.workspace.spares import is_large
 from conductor_mcp.workspace.trees import display_name, write_git_dir
 from conductor_mcp.workspace.workspace import Workspace
 
@@ -45,25 +57,20 @@ class Checkout:
         self.sandbox = self._bare_sandbox = sandbox
         self._workspace = workspace
         self._snapshot = snapshot
-        self._index = self.path.with_name("index")
         self._base_index = self.path.with_name("base-index")
-        self._git = workspace.trees.git.using(folder=self.path, index=self._index)
-        self._scanner = workspace.scanner
+        self._git = workspace.trees.git.using(folder=self.path, index=self.path.with_name("index"))
         self._set_up_file = self.path.with_name("set-up")
         self._head: str | None = None
+        self._written_ns: int | None = None
         self._tree = snapshot.base
 
     async def reset(self, tree: str) -> None:
         """Hold exactly `tree`, with nothing left over from what ran here before."""
         self._set_up_file.unlink(missing_ok=True)
         if self._head is None:
-            self._index.with_suffix(".lock").unlink(missing_ok=True)
-            await self._hold(self._snapshot.base, "-x")
-            shutil.copy2(self._index, self._base_index)
-            trees, origin = self._workspace.trees, self._workspace.origin
-            self._head = await trees.commit(self._snapshot.base, origin.head)
+            await self._open()
             if tree != self._snapshot.base:
-                await self._git("read-tree", "--reset", "-u", tree)
+                await self._hold(tree, "-x")
         else:
             await self._hold(tree, "-x")
         self._tree = tree
@@ -110,14 +117,14 @@ class Checkout:
             new = sorted(set(sizes).difference(start), key=sizes.__getitem__)
             drop = [name for n, name in enumerate(new) if n >= 1000 or sizes[name] > 1_000_000]
             lenient = replace(self._scanner, max_files=len(sizes) + len(start), max_bytes=inf)
-            return await lenient.record(self.path, self._index, start, drop)
+            return await lenient.record(self._git, start, [*drop, *self._litter()])
 
     async def ignored_files(self) -> list[str]:
         """What was written here that the last capture left out, caches and packages aside."""
         carried = (name for name in self._workspace.carried() if self._is_as_carried(name))
         expected = {*self._snapshot.dependencies, *carried, *PLACEHOLDERS}
         found = []
-        for name in await self._scanner.ignored(self.path, self._index):
+        for name in await unrecorded(self._git):
             path = self.path / name
             usual = path.name in (*BY_PRODUCTS, *DEPENDENCY_FOLDERS) or name.rstrip("/") in expected
             if usual:
@@ -127,31 +134,45 @@ class Checkout:
                 found.append(display_name(str(file.relative_to(self.path))))
         return found[:50]
 
+    @property
+    def _scanner(self) -> Scanner:
+        return self._workspace.scanner
+
+    async def _open(self) -> None:
+        """Hold the base, and make the commit and the index that our .git will show it as."""
+        base, workspace, new = self._snapshot.base, self._workspace, not self._git.index.exists()
+        with first_failure():
+            _, self._head = await anyio.gather(
+                self._hold(base, "-x"), workspace.trees.commit(base, workspace.origin.head)
+            )
+        shutil.copy2(self._git.index, self._base_index)
+        if new and is_large(self._git.index):
+            self._written_ns = self._git.index.stat().st_mtime_ns
+
     async def _names_in(self, tree: str) -> list[str]:
         return await self._git.names("ls-tree", "-r", "-z", "--name-only", tree)
 
     async def _record(self, since: str) -> str:
-        self._index.with_suffix(".lock").unlink(missing_ok=True)
         kept = await self._names_in(since)
-        record = partial(self._scanner.record, self.path, self._index, kept, self._litter())
-        return await self._insisting(record)
+        return await self._with_git(partial(self._scanner.record, keep=kept, drop=self._litter()))
 
     async def _hold(self, tree: str, *clean: str) -> None:
-        async def hold() -> None:
+        async def hold(git: Git) -> None:
             used = any(self.path.iterdir())
-            await self._git("-c", "checkout.workers=0", "read-tree", "--reset", "-u", tree)
+            await git("-c", "checkout.workers=0", "read-tree", "--reset", "-u", tree)
             if used:
-                await self._git("clean", "-ffdq", *clean)
+                await git("clean", "-ffdq", *clean)
 
-        await self._insisting(hold)
+        await self._with_git(hold)
 
-    async def _insisting(self, action: Callable[[], Awaitable[T]]) -> T:
-        """What ran here may have left files that their owner cannot read or remove."""
+    async def _with_git(self, action: Callable[[Git], Awaitable[T]]) -> T:
+        self._git.index.with_suffix(".lock").unlink(missing_ok=True)  # A killed git's.
         try:
-            return await action()
+            async with without_rereading(self._git, self._written_ns) as git:
+                return await action(git)
         except (GitError, PermissionError):
-            open_up(self.path)
-            return await action()
+            open_up(self.path)  # What ran here may have locked its own files.
+            return await action(self._git)
 
     def _add_what_git_leaves_out(self) -> None:
         self._write_git_dir()

@@ -24,6 +24,10 @@ class Git:
     cwd: Path
     env: Mapping[str, str]
 
+    @property
+    def index(self) -> Path:
+        return Path(self.env["GIT_INDEX_FILE"])
+
     def using(self, *, index: Path | None = None, folder: Path | None = None) -> Self:
         env = dict(self.env)
         if index:
@@ -36,13 +40,12 @@ class Git:
         self,
         *args: str | Path,
         input: bytes = b"",
-        source: IO[bytes] | None = None,
         to: IO[bytes] | None = None,
     ) -> bytes:
         # A run makes some forty calls, and asyncio's subprocesses would double the cost of each.
         git = subprocess.Popen(
             [self.program, *args],
-            stdin=subprocess.PIPE if input else source or subprocess.DEVNULL,
+            stdin=subprocess.PIPE if input else subprocess.DEVNULL,
             stdout=to or subprocess.PIPE,
             stderr=subprocess.PIPE,
             cwd=self.cwd,
@@ -67,6 +70,7 @@ class Git:
     async def names(self, *args: str | Path) -> list[str]:
         return os.fsdecode(await self(*args)).split("\0")[:-1]
 
-
-def nul_separated(items: Iterable[str]) -> bytes:
-    return os.fsencode("".join(f"{item}\0" for item in items))
+    async def feed(self, *args: str, lines: Iterable[str]) -> None:
+        """Run a command whose last option reads these lines, unless there are none."""
+        if data := os.fsencode("".join(f"{line}\0" for line in lines)):
+            await self(*args[:-1], "-z", args[-1], input=data)

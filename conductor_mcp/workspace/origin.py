@@ -5,27 +5,37 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import anyio
+
 from conductor_mcp.records.errors import Refused
 from conductor_mcp.records.settings import Settings
-from conductor_mcp.system.environment import require
+from conductor_mcp.system.environment import require, search_path
+from conductor_mcp.system.tasks import first_failure
 from conductor_mcp.workspace.git import Git, GitError
+
+_SHA1_DIGITS = 40
 
 
 def users_git(workspace: Path, settings: Settings) -> Git:
     env = {k: v for k, v in settings.env.items() if k in ("XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL")}
     env |= {"HOME": str(settings.home), "GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1"}
-    # Reading the index would otherwise start the repository's file monitor.
-    env |= {"GIT_CONFIG_PARAMETERS": "'core.fsmonitor=false' 'safe.directory=*'"}
+    # Reading the index could start a file monitor, and an older git would fetch what it lacks.
+    never = "'core.fsmonitor=false' 'protocol.allow=never'"
+    env |= {"GIT_CONFIG_PARAMETERS": f"{never} 'safe.directory=*'", "PATH": search_path(settings)}
     return Git(require("git", settings), workspace, env)
 
 
 async def resolve_base(git: Git, ref: str) -> str:
     """The commit that `ref` names now, since a branch may move while the run is queued."""
     try:
-        return await git.line("rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}")
+        commit = await git.line("rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}")
     except GitError:
         message = f"base {ref!r} is no commit in {git.cwd}. Give a branch, tag or commit id."
         raise Refused("invalid_argument", message) from None
+    if len(commit) != _SHA1_DIGITS:
+        message = "base works only in SHA-1 repositories. Check the ref out, and leave base out."
+        raise Refused("invalid_argument", message)
+    return commit
 
 
 @dataclass(frozen=True)
@@ -35,9 +45,10 @@ class Origin:
     tracked: list[str] = field(default_factory=list)
     ignore_rules: str = ""
     """Those that come from outside the workspace: global, info/exclude and parent folders'."""
+    ignore_case: bool = False
     git_dir: Path | None = None
     head: str | None = None
-    """Only where the workspace is the whole repository, so that its history fits."""
+    """Only where a checkout can continue its history: in a whole repository of SHA-1 objects."""
 
     @classmethod
     async def read(cls, git: Git) -> "Origin":
@@ -49,17 +60,23 @@ class Origin:
             top, common, *head = (await git.line("rev-parse", *query)).split("\n")
         except GitError:  # A .git that is no repository.
             return cls()
-        tracked = await git.names("ls-files", "-z", "--recurse-submodules")
+        default = Path(git.env.get("XDG_CONFIG_HOME") or f"{git.env['HOME']}/.config", "git/ignore")
+        with first_failure():
+            tracked, excludes, ignore_case = await anyio.gather(
+                git.names("ls-files", "-z", "--recurse-submodules"),
+                git.line("config", "--path", "--default", default, "core.excludesFile"),
+                git.line("config", "--bool", "--default", "false", "core.ignoreCase"),
+            )
         if Path(top) != workspace and not tracked:
             with suppress(GitError):
                 await git("check-ignore", "-q", workspace)
                 return cls()  # The repository disowns it, and its rules would hide every file.
         git_dir = (workspace / common).resolve()
-        default = Path(git.env.get("XDG_CONFIG_HOME") or f"{git.env['HOME']}/.config", "git/ignore")
-        excludes = await git.line("config", "--path", "--default", default, "core.excludesFile")
         rules = [*_lines(workspace / excludes), *_rules_from_above(workspace, Path(top), git_dir)]
-        whole = head and Path(top) == workspace
-        return cls(tracked, "\n".join(rules), git_dir, head[0] if whole else None)
+        fits = head and Path(top) == workspace and len(head[0]) == _SHA1_DIGITS
+        return cls(
+            tracked, "\n".join(rules), ignore_case == "true", git_dir, head[0] if fits else None
+        )
 
 
 def _rules_from_above(workspace: Path, top: Path, git_dir: Path) -> Iterator[str]:

@@ -7,8 +7,11 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import anyio
+
 from conductor_mcp.records.errors import Fault
-from conductor_mcp.workspace.git import nul_separated
+from conductor_mcp.system.tasks import first_failure
+from conductor_mcp.workspace.git import Git
 from conductor_mcp.workspace.trees import Trees
 
 DEPENDENCY_FOLDERS = ("node_modules", ".venv")
@@ -34,55 +37,64 @@ class Scanner:
     """Patterns that no .gitignore can bring back."""
     max_files: int = 1_000_000
     max_bytes: float = float("inf")
-    packs: bool = True
-    """Whether many new files go into one pack. That is slower if the store has them already."""
+    ignore_case: bool = False
 
     @property
     def patterns(self) -> list[str]:
         return [*DEPENDENCY_FOLDERS, *BY_PRODUCTS, *self.never]
 
-    @property
-    def _options(self) -> list[str]:
-        standard = [f"--exclude-from={self.rules}", "--exclude-per-directory=.gitignore"]
-        return [*standard, *(f"--exclude={pattern}" for pattern in self.patterns)]
-
     async def visible(self, folder: Path) -> set[str]:
         git = self.trees.git.using(folder=folder, index=self.trees.folder / "no-index")
-        found = set(await git.names("ls-files", "-z", "--others", *self._options))
+        command = ["-c", f"core.ignoreCase={self.ignore_case}", "ls-files", "-z", "--others"]
+        command += [f"--exclude-from={self.rules}", "--exclude-per-directory=.gitignore"]
+        found = set(await git.names(*command, *(f"--exclude={each}" for each in self.patterns)))
         # Git stops at a repository inside the folder. To us its files are just files.
         for nested in [name for name in found if name.endswith("/")]:
             found.remove(nested)
             found.update(nested + name for name in await self.visible(folder / nested))
         return found
 
-    async def ignored(self, folder: Path, index: Path) -> list[str]:
-        """What lies in the folder but not in its index; a whole folder ends in a slash."""
-        git = self.trees.git.using(folder=folder, index=index)
-        return await git.names("ls-files", "-z", "--others", "--directory")
+    async def record(self, git: Git, keep: Collection[str], drop: Collection[str] = ()) -> str:
+        """The tree of the visible files in git's folder, and of those in `keep` though ignored.
 
-    async def record(
-        self, folder: Path, index: Path, keep: Collection[str], drop: Collection[str] = ()
-    ) -> str:
-        """The tree of the folder's visible files, and of those in `keep` though they are ignored.
-
-        `index` remembers the last call, so that only files that changed since are read.
+        Git's index remembers the last call, so that only files that changed since are read.
         """
-        git = self.trees.git.using(folder=folder, index=index)
-        wanted = (await self.visible(folder)).difference(drop)
-        wanted.update(name for name in keep if name not in wanted and is_file_in(folder, name))
-        known = set(await git.names("ls-files", "-z")) if index.exists() else set()
-        self._check_size(folder, wanted, wanted - known)
-        if gone := known - wanted:
-            await git("update-index", "--force-remove", "-z", "--stdin", input=nul_separated(gone))
-        # A low threshold streams every file into one pack, which beats a loose object for each.
-        # An older git would write a pack for each.
-        many = (
-            self.packs and len(wanted - known) > _PACK_FROM_FILES and await git.version() >= (2, 38)
-        )
+        with first_failure():
+            wanted, known, stale = await anyio.gather(
+                self.visible(git.cwd),
+                git.names("ls-files", "-z"),
+                git.names("diff-files", "-z", "--name-only"),
+            )
+        wanted.difference_update(drop)
+        wanted.update(self._still_there(git.cwd, keep, wanted))
+        changed = wanted.difference(known).union(wanted.intersection(stale))
+        self._check_size(git.cwd, wanted, changed)
+        await _forget(git, set(known) - wanted)
+        # A low threshold streams every file into one pack, which beats flushing an object for
+        # each. An older git would write a pack for each.
+        many = len(changed) > _PACK_FROM_FILES and await git.version() >= (2, 38)
         packed = ["-c", "core.bigFileThreshold=0"] if many else []
-        options = ("--add", "--remove", "--replace", "-z", "--stdin")
-        await git(*packed, "update-index", *options, input=nul_separated(sorted(wanted)))
+        options = ("--add", "--remove", "--replace", "--stdin")
+        await git.feed(*packed, "update-index", *options, lines=sorted(changed))
         return await git.line("write-tree")
+
+    async def recognise(self, git: Git, stored: str) -> None:
+        """Fill a new index with the files whose bytes are those in the `stored` tree.
+
+        Hashing a file takes a fraction of the time that storing it does.
+        """
+        names = await self.visible(git.cwd)
+        self._check_size(git.cwd, names, names)
+        await git.feed("update-index", "--add", "--info-only", "--stdin", lines=sorted(names))
+        await _forget(git, await git.names("diff-index", "-z", "--cached", "--name-only", stored))
+
+    def _still_there(self, folder: Path, keep: Collection[str], visible: set[str]) -> list[str]:
+        found = [name for name in keep if name not in visible and is_file_in(folder, name)]
+        if not (found and self.ignore_case):
+            return found
+        # On such a disk, a file that was renamed from Foo to foo still answers to both.
+        spellings = {name.casefold() for name in visible}
+        return [name for name in found if name.casefold() not in spellings]
 
     def _check_size(self, folder: Path, wanted: set[str], new: set[str]) -> None:
         if len(wanted) > self.max_files or _bytes(folder, new) > self.max_bytes:
@@ -92,6 +104,15 @@ class Scanner:
                 f"{self.max_bytes / 1e9:g} GB. Ignore build output and data in .gitignore, or "
                 "raise CONDUCTOR_MAX_WORKSPACE_FILES or CONDUCTOR_MAX_WORKSPACE_GB.",
             )
+
+
+async def unrecorded(git: Git) -> list[str]:
+    """What lies in git's folder but not in its index; a whole folder ends in a slash."""
+    return await git.names("ls-files", "-z", "--others", "--directory")
+
+
+async def _forget(git: Git, names: Collection[str]) -> None:
+    await git.feed("update-index", "--force-remove", "--stdin", lines=names)
 
 
 def _bytes(folder: Path, names: set[str]) -> int:

@@ -8,7 +8,11 @@ from conductor_mcp.system.files import remove
 
 MAX_SPARES = 6
 """For all workspaces together. A run uses two."""
-_WORTH_KEEPING_INDEX_BYTES = 50_000  # About 500 files.
+_LARGE_INDEX_BYTES = 50_000  # About 500 files.
+
+
+def is_large(index: Path) -> bool:
+    return index.exists() and index.stat().st_size > _LARGE_INDEX_BYTES
 
 
 def claim(store: Path, place: Path) -> None:
@@ -21,8 +25,7 @@ def claim(store: Path, place: Path) -> None:
 
 
 def keep(store: Path, place: Path) -> None:
-    index = place / "index"
-    if index.exists() and index.stat().st_size > _WORTH_KEEPING_INDEX_BYTES:
+    if is_large(place / "index"):
         (store / "spares").mkdir(exist_ok=True)
         os.utime(place)
         place.rename(store / "spares" / os.urandom(4).hex())

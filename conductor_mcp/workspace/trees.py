@@ -4,19 +4,19 @@ It holds the files' raw bytes. No filter, line-ending rule, hook or setting of t
 worker's takes part, and no object is borrowed from a repository that might be pruned.
 """
 
+import json
 import os
 import tempfile
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from conductor_mcp.system.files import remove, write_atomically
 from conductor_mcp.system.text import listing
-from conductor_mcp.workspace.git import Git, GitError, nul_separated
+from conductor_mcp.workspace.git import Git, GitError
 
 RAW_BYTES = "* -text -filter -ident -working-tree-encoding !eol !diff !merge\n"
-_SUBMODULE = "160000"
 _CONFIG = """[core]
 repositoryformatversion = 0
 compression = 0
@@ -24,7 +24,6 @@ quotePath = false
 hooksPath = /dev/null
 protectNTFS = false
 fsync = objects
-fsyncMethod = batch
 [gc]
 auto = 0
 """
@@ -38,6 +37,10 @@ class Entry:
     @property
     def is_link(self) -> bool:
         return self.mode == "120000"
+
+    @property
+    def is_submodule(self) -> bool:
+        return self.mode == "160000"
 
 
 @dataclass(frozen=True)
@@ -76,6 +79,7 @@ class Trees:
         self.folder = folder
         self.objects = folder / "git/objects"
         self._scratch = scratch
+        self._changes: dict[tuple[str, str], list[Change]] = {}
         env = {"GIT_DIR": str(folder / "git"), "GIT_CONFIG_NOSYSTEM": "1", "LC_ALL": "C"}
         self.git = Git(program, folder, env)
         scratch.mkdir(parents=True, exist_ok=True)
@@ -83,8 +87,11 @@ class Trees:
             write_git_dir(folder / "git", {"config": _CONFIG, "HEAD": "ref: refs/heads/none\n"})
 
     async def changes(self, old: str, new: str) -> list[Change]:
-        if old == new:
-            return []
+        if (old, new) not in self._changes:
+            self._changes[old, new] = [] if old == new else await self._compare(old, new)
+        return self._changes[old, new]
+
+    async def _compare(self, old: str, new: str) -> list[Change]:
         fields = await self.git.names("diff-tree", "-r", "-z", "--no-renames", old, new)
         found = []
         for header, path in zip(fields[::2], fields[1::2], strict=True):
@@ -161,33 +168,12 @@ class Trees:
                 raise Conflict(paths or contested or mine) from None
             return await git.line("write-tree")
 
-    async def copy_objects(self, source: Git, commit: str) -> str:
-        """Copy the workspace's part of one of the user's commits here, and return its tree."""
-        tree = await source.line("rev-parse", f"{commit}:./")
-        with tempfile.TemporaryFile(dir=self._scratch) as pack:
-            options = ("-q", "--revs", "--stdout", "--window=0")
-            await source("pack-objects", *options, input=f"{tree}\n".encode(), to=pack)
-            pack.seek(0)
-            await self.git("index-pack", "--stdin", source=pack)
-        return tree
-
-    async def import_commit(self, source: Git, commit: str, snapshot: str) -> str:
-        """The tree of the workspace as it is in one of the user's commits.
-
-        A commit has no submodule's files, and stores LFS files and line endings in another form.
-        So those, wherever the folder agrees with the commit, come from its `snapshot`.
-        """
-        tree = await self.copy_objects(source, commit)
-        options = ("-z", "--name-only", "--relative", "--ignore-submodules")
-        differing = set(await source.names("diff-index", *options, commit))
-        changes = await self.changes(tree, snapshot)
-        modules = tuple(f"{c.path}/" for c in changes if c.old and c.old.mode == _SUBMODULE)
-        as_on_disk = {
-            c.path: c.new
-            for c in changes
-            if f"{c.path}/".startswith(modules) or (c.old and c.new and c.path not in differing)
-        }
-        return await self.edit(tree, as_on_disk)
+    async def copy_from(self, objects: Path, tree: str) -> None:
+        """Copy a tree here from another repository's `objects`, which is only read."""
+        quoted = json.dumps(str(objects), ensure_ascii=False)  # A colon would start a second path.
+        git = replace(self.git, env={**self.git.env, "GIT_ALTERNATE_OBJECT_DIRECTORIES": quoted})
+        options = ("-q", "--revs", "--window=0", self.objects / "pack/pack")
+        await git("pack-objects", *options, input=f"{tree}\n".encode())
 
     @asynccontextmanager
     async def _index(self, tree: str | None = None) -> AsyncIterator[Git]:
@@ -203,4 +189,4 @@ async def _set(git: Git, entries: Mapping[str, Entry | None]) -> None:
         f"{entry.mode} {entry.blob}\t{path}" if entry else f"0 {'0' * 40}\t{path}"
         for path, entry in entries.items()
     )
-    await git("update-index", "-z", "--index-info", input=nul_separated(lines))
+    await git.feed("update-index", "--index-info", lines=lines)

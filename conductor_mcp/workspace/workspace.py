@@ -12,7 +12,7 @@ from conductor_mcp.store.layout import RunFolder
 from conductor_mcp.system.files import locked
 from conductor_mcp.workspace.git import GitError
 from conductor_mcp.workspace.origin import Origin, users_git
-from conductor_mcp.workspace.scan import DEPENDENCY_FOLDERS, Scanner
+from conductor_mcp.workspace.scan import DEPENDENCY_FOLDERS, Scanner, unrecorded
 from conductor_mcp.workspace.trees import Trees
 
 _MANY_FILES = 1000
@@ -33,10 +33,11 @@ class Workspace:
             max_files=settings.max_workspace_files,
             max_bytes=settings.max_workspace_gb * 1e9,
         )
-        self._index = self.trees.folder / "index"
+        self._git = self.trees.git.using(folder=path, index=self.trees.folder / "index")
 
     async def survey(self) -> None:
         self.origin = await Origin.read(self.users_git)
+        self.scanner = replace(self.scanner, ignore_case=self.origin.ignore_case)
         self.scanner.rules.write_bytes(os.fsencode(self.origin.ignore_rules))
 
     async def snapshot(self, keep: Collection[str] = ()) -> str:
@@ -44,21 +45,55 @@ class Workspace:
         await self.survey()
         async with locked(self.trees.folder / "snapshot.lock"):
             # Only a git that was killed with its runner leaves this, since we hold the lock.
-            self._index.with_suffix(".lock").unlink(missing_ok=True)
-            scanner = self.scanner
-            if (
-                _MANY_FILES < len(self.origin.tracked) <= scanner.max_files
-                and not self._index.exists()
-            ):
-                with suppress(GitError):  # Only a short cut: it beats storing each file anew.
-                    await self.trees.copy_objects(self.users_git, "HEAD")
-                    scanner = replace(scanner, packs=False)
-            return await scanner.record(self.path, self._index, [*self.origin.tracked, *keep])
+            self._git.index.with_suffix(".lock").unlink(missing_ok=True)
+            large = _MANY_FILES < len(self.origin.tracked) <= self.scanner.max_files
+            if large and not self._git.index.exists():
+                with suppress(GitError):  # It is only a short cut.
+                    await self._start_from_head()
+            return await self.scanner.record(self._git, [*self.origin.tracked, *keep])
+
+    async def as_of(self, commit: str, snapshot: str) -> str:
+        """The tree of the workspace as it is in one of the user's commits.
+
+        A commit has no submodule's files, and stores LFS files and line endings in another form.
+        So those, wherever the folder agrees with the commit, come from its `snapshot`.
+        """
+        try:
+            tree = await self._copy_tree(commit)
+        except GitError as error:
+            advice = "If this is a partial clone, check that ref out once, to fetch its files."
+            raise GitError(f"The files of base cannot be read ({error}). {advice}") from None
+        # Unlike a list of names, this leaves out files that were touched but are the same.
+        options = ("-z", "--numstat", "--no-renames", "--relative", "--ignore-submodules")
+        counts = await self.users_git.names("diff-index", *options, commit)
+        differing = {line.split("\t", 2)[2] for line in counts}
+        changes = await self.trees.changes(tree, snapshot)
+        modules = tuple(f"{c.path}/" for c in changes if c.old and c.old.is_submodule)
+        as_on_disk = {
+            c.path: c.new
+            for c in changes
+            if f"{c.path}/".startswith(modules) or (c.old and c.new and c.path not in differing)
+        }
+        return await self.trees.edit(tree, as_on_disk)
+
+    async def _copy_tree(self, commit: str) -> str:
+        if self.origin.git_dir is None:
+            raise GitError("the repository ignores this folder")
+        tree = await self.users_git.line("rev-parse", f"{commit}:./")
+        await self.trees.copy_from(self.origin.git_dir / "objects", tree)
+        return tree
+
+    async def _start_from_head(self) -> None:
+        """Copying the repository's packed objects beats storing each file anew."""
+        draft = self._git.using(index=self.scanner.rules.with_name(f"index-{os.urandom(4).hex()}"))
+        await self.scanner.recognise(draft, await self._copy_tree("HEAD"))
+        with suppress(FileNotFoundError):  # No file is visible.
+            draft.index.replace(self._git.index)
 
     async def unrecorded_folders(self) -> tuple[list[str], list[str]]:
         """Of those that the last snapshot left out: the ones with packages, and the empty ones."""
         packages, empty = [name.strip("/") for name in self.settings.dependencies], []
-        for name in await self.scanner.ignored(self.path, self._index):
+        for name in await unrecorded(self._git):
             path = self.path / name
             if path.name in DEPENDENCY_FOLDERS or os.path.exists(path / "pyvenv.cfg"):
                 packages.append(name.rstrip("/"))
