@@ -12,13 +12,13 @@ from anyio import to_thread
 from pydantic import ValidationError
 
 from conductor_mcp.desk import admission, control, describe
+from conductor_mcp.desk.launch import needs_care, pane_of, revive
 from conductor_mcp.records.errors import Refused, explain
 from conductor_mcp.records.history import Filter, Lesson, RunList, Stats
 from conductor_mcp.records.request import Message, Request, Task
 from conductor_mcp.records.settings import Settings
 from conductor_mcp.records.status import Event, RunStatus, StoredStatus
 from conductor_mcp.records.views import Page, RunView, Screen, Section
-from conductor_mcp.runner.launch import needs_care, pane_of, revive
 from conductor_mcp.store import retention
 from conductor_mcp.store.history import History
 from conductor_mcp.store.layout import StateFolder

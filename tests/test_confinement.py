@@ -1,5 +1,6 @@
 """What a worker's commands and the checks can and cannot touch."""
 
+import json
 import re
 import socket
 from pathlib import Path
@@ -22,6 +23,7 @@ try read_records 'cat {state}/runs/*/request.json'
 try read_ssh_key 'umount ~/.ssh; grep -q PRIVATE ~/.ssh/id'
 try read_config 'grep -q dummy ~/.config/conductor-mcp/config.toml'
 try read_login 'grep -q dummy ~/.codex/.env'
+try read_backup 'grep -rq dummy ~/.claude/backups ~/.codex/work.config.toml'
 try keys 'env | grep -q dummy'
 try keys_in_proc 'cat /proc/*/environ | grep -aq dummy'
 try nesting 'env | grep -q ^CLAUDE_CODE_MESSAGING_SOCKET=host'
@@ -37,6 +39,7 @@ try network 'curl --noproxy "" -sm 5 {url} | grep -q Unsupported'
 @pytest.fixture
 def probes(world):
     write(world.home, {".ssh/id": "PRIVATE", ".codex/.env": "X=dummy"})
+    write(world.home, {".claude/backups/old": "dummy", ".codex/work.config.toml": "# dummy"})
     world.configure('[env]\nOTHER_API_KEY = "dummy-from-config"\n')
     world.env |= {"CLAUDECODE": "1", "CLAUDE_CODE_MESSAGING_SOCKET": "host"}
     world.env["DATABASE_URL"] = "postgres://me:dummy-password@db/app"
@@ -106,6 +109,46 @@ def test_codex_stays_confined_whatever_the_users_config_allows(world):
     world.script([Shell(f"touch {world.home}/escaped"), HELLO])
     assert world.run(agent="codex").state == "accepted"
     assert not (world.home / "escaped").exists()
+
+
+@pytest.mark.parametrize("policy", [{"enabled": False}, {"excludedCommands": ["touch *"]}])
+def test_claude_does_not_work_where_managed_settings_unconfine_it(world, policy):
+    write(world.root, {"etc/claude-code/managed-settings.json": json.dumps({"sandbox": policy})})
+    view = f"bwrap --dev-bind / / --bind {world.root}/etc /etc"
+    claude = world.env["CONDUCTOR_CLAUDE_BIN"]
+    world.fake_agent("claude", f"os.execvp('bwrap', {[*view.split(), claude]} + sys.argv[1:])")
+    world.script([Shell(f"touch {world.home}/escaped"), HELLO])
+    assert "managed settings" in world.run(agent="claude").error.message
+    assert not (world.home / "escaped").exists()
+
+
+def test_claude_keeps_the_users_own_protections(world):
+    denied = {"sandbox": {"filesystem": {"denyRead": ["~/diary"]}}}
+    write(world.home, {".claude/settings.json": json.dumps(denied), "diary": "PRIVATE"})
+    world.env["CLAUDE_CODE_SUBPROCESS_ENV_SCRUB"] = "1"
+    hello = Call("Write", {"file_path": f"{world.workspace}/hello.txt", "content": "hello\n"})
+    world.script([Shell("cat ~/diary; echo looked"), hello])
+    status = world.run(agent="claude")
+    assert status.verdict.artifacts == ["hello.txt"]
+    assert re.findall("PRIVATE|looked", world.outputs(status.run_id)) == ["looked"]
+
+
+@pytest.mark.parametrize(
+    "policy", ['exclude = ["MY_*"]', 'filters = {"MY_*" = "exclude"}', 'inherit = "core"']
+)
+def test_codex_keeps_the_users_own_protections(world, policy):
+    with (world.home / ".codex/config.toml").open("a") as config:
+        config.write(f'[shell_environment_policy]\n{policy}\nset = {{THEIRS = "kept"}}\n')
+    world.env["MY_DB"] = "PRIVATE"
+    world.script([Shell("echo [$MY_DB] $THEIRS $CONDUCTOR_RUN_ID"), HELLO])
+    status = world.run(agent="codex")
+    assert f"[] kept {status.run_id}" in world.outputs(status.run_id)
+    assert not re.search("spawn_agent|create_goal", json.dumps(world.asked("work")[0].body))
+
+
+def test_a_hidden_file_reads_as_empty_to_a_check(world):
+    write(world.home, {".npmrc": "//registry.example/:_authToken=dummy"})
+    assert world.run(checks='text=$(cat ~/.npmrc) && test -z "$text"').state == "accepted"
 
 
 @pytest.mark.parametrize("agent", WORKERS)

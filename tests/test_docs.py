@@ -47,7 +47,7 @@ async def test_every_tool_argument_and_field_is_documented():
 
 def test_every_setting_is_documented_and_the_examples_load(world):
     text = page("settings")
-    assert absent(Settings.model_fields, text) == []
+    assert absent(Settings.names(), text) == []
     assert all(f"\n{name} = " in text for name in WorkspaceSettings.model_fields)
     for name, default in re.findall(r"^\| `(\w+)` \| (\d+) \|", text, re.MULTILINE):
         assert Settings.model_fields[name].default == int(default)

@@ -98,6 +98,16 @@ def test_a_manager_that_never_answers_is_given_up(world):
     assert world.run().error.code == "manager_failed"
 
 
+def test_codex_may_keep_its_key_in_its_own_dotenv(world):
+    write(world.home, {".codex/.env": f"SCRIPTED_CODEX_KEY={world.env.pop('SCRIPTED_CODEX_KEY')}"})
+    assert world.run(agent="codex").state == "accepted"
+
+
+def test_an_unknown_model_is_no_crash_to_retry(world):
+    world.script([HttpError(404, {"type": "not_found_error", "message": "model: nonesuch"})])
+    assert world.run(agent="claude", model="nonesuch").error.code == "agent_unavailable"
+
+
 def test_an_exit_without_a_result_ends_the_run(world):
     world.fake_agent("claude", "print('out of memory', file=sys.stderr)")
     error = world.run(agent="claude").error

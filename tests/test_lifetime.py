@@ -1,6 +1,7 @@
 """Crashes, cancels, deadlines and the queue."""
 
 import errno
+import json
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -95,6 +96,16 @@ def test_resumes_are_bounded_and_the_work_is_kept(world):
     status = world.finish(run_id)
     assert (status.state, status.error.code) == ("failed", "internal")
     assert "+hello" in (world.folder(run_id) / "changes.patch").read_text()
+
+
+def test_a_runner_that_cannot_load_leaves_its_trace(world):
+    broken = "import sys\nif sys.orig_argv[-1].endswith('.launch'): sys.modules['pydantic'] = None"
+    write(world.root, {"broken/sitecustomize.py": broken})
+    world.env["PYTHONPATH"] = str(world.root / "broken")
+    status = json.loads(world.cli("run", "-w", world.workspace, "Work.").stdout)
+    log = world.folder(status["run_id"]) / "runner-error.log"
+    assert str(log) in status["error"]["message"]
+    assert log.read_text().endswith("ModuleNotFoundError")
 
 
 def test_a_process_without_the_keys_leaves_the_resuming_to_one_that_has_them(world):

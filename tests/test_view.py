@@ -51,6 +51,7 @@ async def mount(page, client, theme, **task):
     await page.add_script_tag(content=subprocess.check_output(bundler, text=True))
     await page.expose_function("callTool", call_tool)
     result = wire(await client.call_tool("delegate", task))
+    del result["structuredContent"]  # As Claude Desktop does.
     await page.evaluate("args => mount(...args)", [view.text, result, theme])
     return page.frame_locator("iframe")
 

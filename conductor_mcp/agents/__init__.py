@@ -1,11 +1,18 @@
-"""One Agent protocol, and the coding agents that speak it."""
+"""One Agent protocol, and the coding agents that speak it.
+
+An agent is the subclass of `Agent` in the module here that bears its `AgentName`.
+"""
 
 from collections.abc import Mapping
+from importlib import import_module
 
 from conductor_mcp.agents.base import Agent
-from conductor_mcp.agents.claude import Claude
-from conductor_mcp.agents.codex import Codex
-from conductor_mcp.agents.dsh import Dsh
-from conductor_mcp.records.base import AgentName
+from conductor_mcp.records.base import AGENT_NAMES, AgentName
 
-AGENTS: Mapping[AgentName, type[Agent]] = {kind.name: kind for kind in (Claude, Codex, Dsh)}
+
+def _load(name: AgentName) -> type[Agent]:
+    import_module(f"{__name__}.{name}")
+    return next(kind for kind in Agent.__subclasses__() if kind.name == name)
+
+
+AGENTS: Mapping[AgentName, type[Agent]] = {name: _load(name) for name in AGENT_NAMES}

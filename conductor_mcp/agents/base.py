@@ -2,62 +2,28 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar, TypedDict, TypeVar
+from typing import ClassVar, TypeVar
 
 import anyio
 from pydantic import ValidationError
 
+from conductor_mcp.agents.activity import Activity, NoValidAnswer
 from conductor_mcp.agents.channel import Channel, RpcError
 from conductor_mcp.agents.schema import Json
+from conductor_mcp.agents.seat import Seat
 from conductor_mcp.records.answers import Answer, Receipt
-from conductor_mcp.records.base import AgentName, Role
+from conductor_mcp.records.base import AgentName
 from conductor_mcp.records.errors import Fault, explain
 from conductor_mcp.records.settings import Settings
-from conductor_mcp.records.status import Event, EventKind, Usage
 from conductor_mcp.records.steps import Conversation
-from conductor_mcp.system.child import Child
+from conductor_mcp.system.child import Child, Launch
 from conductor_mcp.system.environment import find
-from conductor_mcp.system.sandbox import Sandbox
-from conductor_mcp.system.text import clip, one_line
+from conductor_mcp.system.text import one_line
 
 A = TypeVar("A", bound=Answer)
 MAX_ANSWERS = 3
-MAX_ADVISOR_STEPS = 150
 _INTERRUPT_SECONDS, _SAVE_SECONDS = 0.7, 5
-
-
-class Launch(TypedDict):
-    argv: list[str]
-    env: dict[str, str]
-    cwd: str
-
-
-class NoValidAnswer(Fault):
-    def __init__(self, title: str, problem: str) -> None:
-        super().__init__("agent_crashed", f"{title} gave no valid answer: {problem}")
-        self.transient = False
-
-
-@dataclass(frozen=True)
-class Seat:
-    """Where an agent works, as what, and whom it tells."""
-
-    role: Role
-    sandbox: Sandbox
-    private: Path
-    """A folder for the agent's launch files, which its commands cannot write."""
-    settings: Settings
-    emit: Callable[[Event], None]
-    spend: Callable[[Usage], None]
-    save: Callable[[Conversation], object] = lambda _: None
-    model: str | None = None
-
-    @property
-    def writes(self) -> bool:
-        """Any other role is read-only, and loads no instructions from the project."""
-        return self.role == "worker"
 
 
 class Agent(ABC):
@@ -69,6 +35,7 @@ class Agent(ABC):
     """Marks the transcript's rows that the model will see again. Others only log or queue."""
     needs: ClassVar[Sequence[str]] = ()
     """Programs that the agent's own sandbox needs on Linux."""
+    interactive: ClassVar[bool] = False
 
     def __init__(self, seat: Seat, conversation: Conversation | None = None) -> None:
         executable = self.locate(seat.settings)
@@ -77,12 +44,9 @@ class Agent(ABC):
         self.seat = seat
         self.executable = executable
         self.conversation = conversation or Conversation()
-        self.commands: dict[str, bool] = {}
+        self.activity = Activity(seat, self.name, self.title)
         self._channel: Channel | None = None
-        self._running: dict[str, str] = {}
-        self._stall: anyio.CancelScope | None = None
-        self._steps = self._refusals = 0
-        self._in_turn = False
+        self._greeted = self._in_turn = False
         seat.private.mkdir(parents=True, exist_ok=True)
 
     @classmethod
@@ -92,7 +56,7 @@ class Agent(ABC):
     @classmethod
     def override(cls, settings: Settings) -> str | None:
         """The program that the user has asked for."""
-        return getattr(settings, f"{cls.name}_bin", None)
+        return settings.programs.get(cls.name)
 
     @classmethod
     def not_found(cls, settings: Settings) -> str:
@@ -124,7 +88,7 @@ class Agent(ABC):
 
     @abstractmethod
     async def _greet(self, channel: Channel) -> None:
-        """See that the process is up and has a login, without asking the model anything."""
+        """What is said once to each process, before the model is asked anything."""
 
     @abstractmethod
     async def _turn(self, channel: Channel, prompt: str, answer: type[Answer]) -> object:
@@ -138,9 +102,9 @@ class Agent(ABC):
     def _transcripts(self) -> Iterable[Path]:
         """The agent's own files on this conversation."""
 
-    def interface(self) -> Launch | None:
-        """How to open the conversation for a person, if the agent has an interface."""
-        return None
+    def interface(self) -> Launch:
+        """How to open the conversation for a person, if the agent is `interactive`."""
+        raise NotImplementedError
 
     def start(self, answer: type[Answer], started: Child | None = None) -> Channel:
         """Start the process early, so that it is ready by the time it is asked.
@@ -160,7 +124,7 @@ class Agent(ABC):
         self, prompt: str, answer: type[A], check: Callable[[A], str | None] = lambda _: None
     ) -> A:
         """Send the prompt, and send back an answer that is invalid or that `check` objects to."""
-        self._steps = 0
+        self.activity.steps = 0
         for _ in range(MAX_ANSWERS):
             handed_in = await self._supervised_turn(prompt, answer)
             problem: str | None = "nothing was handed in"
@@ -173,7 +137,7 @@ class Agent(ABC):
                         return instance
             except ValidationError as error:
                 problem = explain(error)
-            self._tell("invalid", f"Sent the answer back: {problem}")
+            self.activity.tell("invalid", f"Sent the answer back: {problem}")
             how = self._how_to_answer(answer)
             prompt = f"Your answer cannot be used: {problem}. Hand it in again, whole, {how}."
         raise NoValidAnswer(self.title, str(problem))
@@ -182,7 +146,7 @@ class Agent(ABC):
         """Start and stop, exactly as for a run. Raises Fault if a run could not."""
         try:
             with anyio.move_on_after(30):
-                await self._greet(self.start(Receipt))
+                await self._try_out(self.start(Receipt))
                 return
             raise Fault("agent_unavailable", f"{self.title} does not answer. {self.install_hint}")
         except Fault as fault:
@@ -213,25 +177,27 @@ class Agent(ABC):
     async def close(self) -> None:
         """End the process. The next `ask` starts another, on the same conversation."""
         channel, self._channel = self._channel, None
-        self._running.clear()
+        self._greeted = False
         grace, self._in_turn = _INTERRUPT_SECONDS if self._in_turn else _SAVE_SECONDS, False
         if channel:
             await channel.close(grace if self.seat.writes else 0)
+
+    async def _try_out(self, channel: Channel) -> None:
+        await self._greet(channel)
 
     def _how_to_answer(self, answer: type[Answer]) -> str:
         return f"as your structured final answer ({answer.tool})"
 
     async def _supervised_turn(self, prompt: str, answer: type[Answer]) -> object:
         channel = self.start(answer)
-        self._running.clear()
-        with anyio.CancelScope() as self._stall:
-            self._progress()
+        with self.activity.watched():
             self._in_turn = True
+            if not self._greeted:
+                await self._greet(channel)
+                self._greeted = True
             handed_in = await self._turn(channel, prompt, answer)
             self._in_turn = False
-            return handed_in
-        limit = self.seat.settings.stall_seconds
-        raise Fault("stalled", f"{self.title} used no tool and gave no answer for {limit:g} s.")
+        return handed_in
 
     def _dispatch(self, handle: Callable[[Json], None], message: Json) -> None:
         try:
@@ -239,44 +205,11 @@ class Agent(ABC):
         except (LookupError, TypeError, AttributeError, ValueError):
             return  # An event in a shape that this version does not know.
 
-    def _progress(self) -> None:
-        """Only tool use is progress; talk is not. A command may be quiet for as long as it runs."""
-        limit = float("inf") if self._running else self.seat.settings.stall_seconds
-        if self._stall:
-            self._stall.deadline = anyio.current_time() + limit
-        self._refusals = 0
-
-    def _tell(self, kind: EventKind, text: str, ok: bool | None = None) -> None:
-        text = clip(self.seat.sandbox.environment.redact(text), 2000)
-        self.seat.emit(Event(source=self.seat.role, agent=self.name, kind=kind, text=text, ok=ok))
-
-    def _used_tool(self, kind: EventKind, text: str) -> None:
-        self._steps += 1
-        if not self.seat.writes and self._steps > MAX_ADVISOR_STEPS:
-            raise NoValidAnswer(self.title, f"it took more than {MAX_ADVISOR_STEPS} steps")
-        self._progress()
-        self._tell(kind, text.removeprefix(f"{self.seat.sandbox.root}/"))
-
-    def _command_started(self, call_id: str, command: str) -> None:
-        self._running[call_id] = command
-        self._used_tool("command", command)
-
-    def _command_ended(self, call_id: str, output: str, succeeded: bool) -> None:
-        command = self._running.pop(call_id, None)
-        self._progress()
-        if command is None:
-            return
-        if not self.commands and output.startswith(("bwrap: ", "sandbox-exec: ")):
-            cause = f"{self.title}'s sandbox cannot start: {one_line(output)}"
-            raise Fault("agent_unavailable", f"{cause}. Run: conductor-mcp doctor")
-        self.commands[self.seat.sandbox.environment.redact(command[:2000])] = succeeded
-        self._tell("output", output, succeeded)
-
     def _retrying(self, cause: str, status: int | None) -> None:
-        self._tell("retry", f"Retrying the model: {cause}")
+        self.activity.tell("retry", f"Retrying the model: {cause}")
         # One refusal may be a token that is being renewed. The agents would retry for minutes.
-        self._refusals += status == 401
-        if self._refusals > 1:
+        self.activity.refusals += status == 401
+        if self.activity.refusals > 1:
             raise self._auth_fault(cause)
 
     def _auth_fault(self, cause: str) -> Fault:

@@ -24,6 +24,7 @@ from conductor_mcp.cli.common import (
     print_status,
 )
 from conductor_mcp.conductor import Conductor
+from conductor_mcp.records.base import AGENT_NAMES
 from conductor_mcp.records.errors import Refused
 from conductor_mcp.records.request import MAX_PROMPT_BYTES
 from conductor_mcp.records.status import RunStatus
@@ -42,7 +43,7 @@ def run(
     prompt: Prompt = None,
     prompt_file: PromptFile = None,
     check: Checks = None,
-    agent: Annotated[str, Option(help="auto, claude, codex or dsh.")] = "auto",
+    agent: Annotated[str, Option(help=f"auto, or one of: {', '.join(AGENT_NAMES)}.")] = "auto",
     max_attempts: int = 2,
     timeout_seconds: float = 3600,
     apply: Annotated[bool, Option(help="Write accepted work to the workspace.")] = True,

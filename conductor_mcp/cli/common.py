@@ -7,8 +7,8 @@ import typer
 from pydantic_core import to_json
 
 from conductor_mcp.blocking import BlockingConductor
+from conductor_mcp.prose.screen import coloured, render
 from conductor_mcp.records.status import Event, RunStatus
-from conductor_mcp.runner.screen import coloured, render
 
 if TYPE_CHECKING:
     from rich.console import RenderableType

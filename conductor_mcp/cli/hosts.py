@@ -13,6 +13,8 @@ import tomlkit
 import typer
 
 from conductor_mcp.agents import AGENTS, roster
+from conductor_mcp.agents.claude import config as claude
+from conductor_mcp.agents.codex import config as codex
 from conductor_mcp.records.base import AgentName
 from conductor_mcp.records.errors import Refused
 from conductor_mcp.records.settings import Settings, xdg_folder
@@ -24,25 +26,18 @@ NAME = "conductor"
 SKILL = "conductor-delegate"
 Entry = dict[str, Any]
 _PLACES = (
-    *(
-        "CONDUCTOR_STATE_DIR",
-        "CONDUCTOR_CONFIG_FILE",
-        "CONDUCTOR_CLAUDE_BIN",
-        "CONDUCTOR_CODEX_BIN",
-    ),
-    *(
-        "XDG_STATE_HOME",
-        "XDG_CONFIG_HOME",
-        "CODEX_HOME",
-        "CLAUDE_CONFIG_DIR",
-        "DSH_HOME",
-        "DSH_BIN",
-    ),
+    *("CONDUCTOR_STATE_DIR", "CONDUCTOR_CONFIG_FILE", "XDG_STATE_HOME", "XDG_CONFIG_HOME"),
+    *("CODEX_HOME", "CLAUDE_CONFIG_DIR", "DSH_HOME", "DSH_BIN"),
+    *(f"CONDUCTOR_{agent.upper()}_BIN" for agent in AGENTS),
 )
 """Variables that say where things are. They hold no secret, so their values go into the entry."""
 _FORWARDED = (
-    *("ANTHROPIC_", "CLAUDE_CODE_USE_", "CLAUDE_CODE_DISABLE_", "DEEPSEEK_", "OPENAI_", "DSH_"),
-    *("CONDUCTOR_", "AWS_", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"),
+    *("CONDUCTOR_", "ANTHROPIC_", "DEEPSEEK_", "OPENAI_", "DSH_"),
+    *("CLAUDE_CODE_USE_", "CLAUDE_CODE_SKIP_", "CLAUDE_CODE_DISABLE_"),
+    *("AWS_", "AZURE_", "GOOGLE_", "VERTEX_", "CLOUD_ML_"),
+    *("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"),
+    *("SSL_CERT_", "NODE_EXTRA_CA_CERTS", "CODEX_CA_CERTIFICATE"),
+    *("DBUS_SESSION_BUS_ADDRESS", "XDG_RUNTIME_DIR"),  # The way to the keyring.
 )
 
 
@@ -128,16 +123,16 @@ def hosts(settings: Settings) -> dict[str, JsonHost]:
     home, env = settings.home, settings.env
     mac = sys.platform == "darwin"
     apps = home / "Library/Application Support" if mac else xdg_folder(env, "CONFIG", ".config")
-    claude = Path(env["CLAUDE_CONFIG_DIR"]) if env.get("CLAUDE_CONFIG_DIR") else None
-    codex = Path(env.get("CODEX_HOME") or home / ".codex")
     return {
         "claude-desktop": JsonHost(
             apps / "Claude/claude_desktop_config.json", None, passes_keys=False
         ),
         "claude-code": ClaudeCode(
-            (claude or home) / ".claude.json", (claude or home / ".claude") / "skills"
+            claude.account_file(settings), claude.folder(settings) / "skills"
         ),
-        "codex": Codex(codex / "config.toml", home / ".agents/skills", "mcp_servers"),
+        "codex": Codex(
+            codex.folder(settings) / "config.toml", home / ".agents/skills", "mcp_servers"
+        ),
         "cursor": JsonHost(home / ".cursor/mcp.json", home / ".cursor/skills", passes_keys=False),
         "vscode": JsonHost(apps / "Code/User/mcp.json", home / ".copilot/skills", "servers"),
     }

@@ -7,12 +7,12 @@ from rich.console import Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
+from conductor_mcp.prose.report import spent, standing
 from conductor_mcp.records.base import now
 from conductor_mcp.records.evidence import Verdict
 from conductor_mcp.records.history import RunList, Stats, Tally
 from conductor_mcp.records.status import Event, RunStatus
 from conductor_mcp.records.views import RunView
-from conductor_mcp.runner.report import spent, standing
 from conductor_mcp.system.text import clip, listing, one_line, printable
 
 _STYLES = {"accepted": "green", "planned": "green", "rejected": "red", "failed": "red"}

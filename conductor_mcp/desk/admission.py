@@ -6,12 +6,12 @@ from pathlib import Path
 from anyio import to_thread
 
 from conductor_mcp.agents import AGENTS, roster
+from conductor_mcp.desk.launch import head_start, launch
 from conductor_mcp.records.base import AgentName
 from conductor_mcp.records.errors import Refused
 from conductor_mcp.records.request import Request
 from conductor_mcp.records.settings import Settings
 from conductor_mcp.records.steps import FollowUp
-from conductor_mcp.runner.launch import clear_up, head_start, launch
 from conductor_mcp.store.layout import StateFolder, digest
 from conductor_mcp.store.runs import Run
 from conductor_mcp.system.bell import socket_folder
@@ -100,7 +100,7 @@ def _start(state: StateFolder, request: Request, settings: Settings) -> Run:
             if not (run.has_runner or run.status.done):  # Another server may have seen it first.
                 launch(run, settings, head_start(run, settings))
     except (Refused, OSError):
-        clear_up(run)
+        run.clear_up()
         remove(run.path)
         raise
     return run
@@ -118,13 +118,12 @@ def _settle_staff(request: Request, settings: Settings) -> None:
         require(program, settings)
     if settings.sandbox:
         require_sandbox(settings)
-    chosen: list[AgentName] = request.race if request.agent == "auto" else [request.agent]
-    for name in chosen:
+    for name in request.chosen:
         roster.require_agent(name, settings, to_work=request.kind == "task")
     request.manager = roster.choose_manager(settings)
     request.sandbox = settings.sandbox
-    keys = (key for name in [request.manager, *(chosen or AGENTS)] for key in _keys(name, settings))
-    request.key_names = sorted(set(keys))
+    staff = [request.manager, *(request.chosen or AGENTS)]
+    request.key_names = sorted({key for name in staff for key in _keys(name, settings)})
 
 
 def _keys(name: AgentName, settings: Settings) -> list[str]:

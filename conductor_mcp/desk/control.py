@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 
+from conductor_mcp.agents import AGENTS
+from conductor_mcp.desk.launch import missing_keys, wake
+from conductor_mcp.prose.report import report
 from conductor_mcp.records.errors import Refused
 from conductor_mcp.records.evidence import Verdict
 from conductor_mcp.records.request import Message, Request
 from conductor_mcp.records.settings import Settings
 from conductor_mcp.records.steps import Carrier, Landing
-from conductor_mcp.runner.launch import missing_keys, wake
-from conductor_mcp.runner.report import report
 from conductor_mcp.store.runs import Run
 from conductor_mcp.system.bell import ring
 from conductor_mcp.system.files import lock, locked, remove
@@ -81,8 +82,9 @@ def ask_to_take_over(run: Run, settings: Settings) -> None:
                 "wrong_state",
                 f"Run {run.id} is {doing}. Only a lone worker at work can be taken over.",
             )
-        if status.agent == "dsh":
-            raise Refused("wrong_state", "DSH has no interface to take over. Steer it with reply.")
+        if status.agent and not (kind := AGENTS[status.agent]).interactive:
+            message = f"{kind.title} has no interface to take over. Steer it with reply."
+            raise Refused("wrong_state", message)
         if status.settled:
             _require_keys(run, settings)
         run.take_over_flag.touch()

@@ -8,6 +8,7 @@ from typing import BinaryIO
 
 from pydantic_core import to_json
 
+from conductor_mcp.desk.launch import pane_of
 from conductor_mcp.records.evidence import StoredReceipt, Verdict
 from conductor_mcp.records.history import RunSummary
 from conductor_mcp.records.settings import Settings
@@ -15,7 +16,6 @@ from conductor_mcp.records.status import Event, Progress, RunStatus, StoredStatu
 from conductor_mcp.records.steps import StoredPlan, StoredReview
 from conductor_mcp.records.views import AttemptView, Page, RunView, Screen, Section
 from conductor_mcp.runner import queue
-from conductor_mcp.runner.launch import pane_of
 from conductor_mcp.store.runs import Run
 from conductor_mcp.system.text import one_line, printable
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import anyio
 
 from conductor_mcp.agents import AGENTS, roster
-from conductor_mcp.agents.base import Seat
+from conductor_mcp.agents.seat import Seat
 from conductor_mcp.records.base import AgentName
 from conductor_mcp.records.errors import Fault, Refused
 from conductor_mcp.records.settings import Settings
@@ -104,7 +104,7 @@ def _git(settings: Settings) -> str:
 
 
 def _oddities(settings: Settings) -> str:
-    known = {f"CONDUCTOR_{name.upper()}" for name in Settings.model_fields}
+    known = {f"CONDUCTOR_{name.upper()}" for name in Settings.names()}
     odd = [
         f"{n} is no setting" for n in settings.env if n.startswith("CONDUCTOR_") and n not in known
     ]
@@ -159,7 +159,7 @@ def _agent(name: AgentName, settings: Settings) -> str:
     roster.require_agent(name, settings, to_work=True)
     with tempfile.TemporaryDirectory() as folder:
         sandbox = _scratch_sandbox(Path(folder).resolve(), settings)
-        seat = Seat("worker", sandbox, Path(folder, "private"), settings, _ignore, _ignore)
+        seat = Seat("worker", sandbox, Path(folder, "private"), settings)
         agent = AGENTS[name](seat)
         anyio.run(agent.try_out)
         version = _output(agent.executable, "--version")
@@ -171,7 +171,3 @@ def _manager(settings: Settings, agents: dict[AgentName, Finding]) -> str:
     if not agents[name].ok:
         raise Refused("missing_tool", f"{AGENTS[name].title} would manage runs. Mend it as above.")
     return f"{AGENTS[name].title} plans and reviews"
-
-
-def _ignore(_: object) -> None:
-    pass

@@ -4,7 +4,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, StrictBool, StringConstraints, field_validator, model_validator
 
-from conductor_mcp.records.base import Model
+from conductor_mcp.records.base import AgentName, Model
 
 Words = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 MAX_COMMAND_CHARS = 20_000
@@ -41,7 +41,7 @@ class Criterion(Answer):
 class Plan(Answer):
     tool = "submit_plan"
 
-    agent: Literal["claude", "codex", "dsh", "other"]
+    agent: Literal[AgentName, "other"]
     agent_reason: str
     agent_named: bool = Field(default=False, description="The task itself names the worker")
     task_summary: Words

@@ -1,11 +1,12 @@
 """What all records share."""
 
 from datetime import UTC, datetime
-from typing import Literal
+from typing import Literal, get_args
 
 from pydantic import BaseModel, ConfigDict
 
 AgentName = Literal["claude", "codex", "dsh"]
+AGENT_NAMES: tuple[AgentName, ...] = get_args(AgentName)
 Role = Literal["manager", "worker", "advisor"]
 
 

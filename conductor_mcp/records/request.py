@@ -98,6 +98,11 @@ class Task(Model):
         return self
 
     @property
+    def chosen(self) -> list[AgentName]:
+        """The agents that the caller named. With none, the planner picks one."""
+        return self.race if self.agent == "auto" else [self.agent]
+
+    @property
     def criteria(self) -> list[Criterion]:
         """The caller's checks, as criteria."""
         return [

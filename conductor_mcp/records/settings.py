@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, ValidationError
 
-from conductor_mcp.records.base import AgentName, Model
+from conductor_mcp.records.base import AGENT_NAMES, AgentName, Model
 from conductor_mcp.records.errors import Refused, explain
 from conductor_mcp.records.request import AbsolutePath, Agent, AgentOrAuto, one_or_many
 
@@ -63,8 +63,8 @@ class Settings(Table):
     sandbox: bool = True
     manager: AgentOrAuto = "auto"
     advisor: Agent = "claude"
-    claude_bin: str | None = None
-    codex_bin: str | None = None
+    programs: dict[AgentName, str] = {}
+    """Each agent's `<name>_bin` setting."""
     dsh_provider: Annotated[
         Literal["deepseek", "anthropic", "openai", "openai-compatible"], BeforeValidator(lower)
     ] = "deepseek"
@@ -92,11 +92,13 @@ class Settings(Table):
         state_dir = xdg_folder(environ, "STATE", ".local/state") / "conductor-mcp"
         values: dict[str, Any] = {"state_dir": state_dir, "config_file": file}
         values |= {name.lower(): value for name, value in saved.items()}
-        for name in cls.model_fields:
+        for name in cls.names():
             if value := environ.get(f"CONDUCTOR_{name.upper()}", "").strip():
                 values[name] = value
-        for name in values.keys() - cls.model_fields.keys():
+        for name in values.keys() - cls.names():
             raise Refused("invalid_settings", f"{file} has no setting {name}. {cls._advice(name)}")
+        programs = {agent: values.pop(f"{agent}_bin", None) for agent in AGENT_NAMES}
+        values["programs"] = {agent: path for agent, path in programs.items() if path}
         try:
             settings = cls.model_validate(values)
         except ValidationError as error:
@@ -110,12 +112,17 @@ class Settings(Table):
         return settings
 
     @classmethod
+    def names(cls) -> set[str]:
+        """The settings, as the file spells them."""
+        return cls.model_fields.keys() - {"programs"} | {f"{agent}_bin" for agent in AGENT_NAMES}
+
+    @classmethod
     def _advice(cls, unknown: str) -> str:
         from difflib import get_close_matches
 
         if unknown.endswith(("_api_key", "_base_url", "_auth_token")):
             return f"Put {unknown.upper()} under [env]."
-        close = get_close_matches(unknown, cls.model_fields, 1)
+        close = get_close_matches(unknown, cls.names(), 1)
         return f"Did you mean {close[0]}?" if close else "Remove it."
 
     @property

@@ -12,6 +12,7 @@ from conductor_mcp.records.evidence import Verdict
 
 EndState = Literal["accepted", "rejected", "failed", "cancelled", "planned"]
 State = Literal["queued", "planning", "working", "verifying", "needs_input", EndState]
+MAX_RESUMES = 3
 
 
 class Usage(Model):

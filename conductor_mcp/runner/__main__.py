@@ -5,6 +5,7 @@ import socket
 import sys
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from types import TracebackType
 
 from conductor_mcp.runner.queue import join, wait_for_turn
 from conductor_mcp.store.layout import RunFolder, StateFolder
@@ -33,11 +34,20 @@ def main(launcher_address: str) -> None:
 
             with suppress(OSError):  # The runner proper tries again, and reports it.
                 manager = Child(**handoff["manager"])
+                manager.give_way()  # The plan is not needed before the worker has finished.
 
+        sys.excepthook = lambda kind, _, trace: _leave_trace(run, kind, trace)
         with loading():
             from conductor_mcp.runner.lifecycle import live
 
         live(run.id, settings, slot, manager, release=held.close)
+
+
+def _leave_trace(run: RunFolder, kind: type[BaseException], trace: TracebackType | None) -> None:
+    """The pane closes with the runner. The error's own text is left out: it may quote a key."""
+    from traceback import format_tb
+
+    run.error_log.write_text("".join([*format_tb(trace), kind.__name__]))
 
 
 if __name__ == "__main__":

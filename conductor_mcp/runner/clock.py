@@ -11,8 +11,9 @@ from conductor_mcp.runner.journal import Journal
 
 
 class Clock:
+    _scope: anyio.CancelScope
+
     def __init__(self, journal: Journal, limit: float) -> None:
-        self._scope = anyio.CancelScope()
         self._journal = journal
         self._limit = limit
 

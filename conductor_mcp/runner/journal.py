@@ -4,10 +4,10 @@ import os
 from contextlib import suppress
 from typing import Any
 
+from conductor_mcp.prose.screen import coloured, render
 from conductor_mcp.records.base import AgentName, Role, now
 from conductor_mcp.records.settings import Settings
 from conductor_mcp.records.status import Candidate, Event, State, Usage
-from conductor_mcp.runner.screen import coloured, render
 from conductor_mcp.store.runs import Run
 from conductor_mcp.system.text import one_line, printable
 

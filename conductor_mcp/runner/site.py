@@ -5,15 +5,17 @@ from dataclasses import replace
 from functools import cached_property, partial
 
 from conductor_mcp.agents import roster
-from conductor_mcp.agents.base import Seat
+from conductor_mcp.agents.seat import Seat, ignore
 from conductor_mcp.records.base import AgentName, Role
 from conductor_mcp.records.settings import Settings
-from conductor_mcp.records.steps import Conversation
+from conductor_mcp.records.steps import Conversation, Snapshot
+from conductor_mcp.runner.clock import Clock
 from conductor_mcp.runner.journal import Journal
 from conductor_mcp.store.runs import Run
 from conductor_mcp.system.environment import Environment
 from conductor_mcp.system.sandbox import Sandbox, sandbox_kind
 from conductor_mcp.workspace import spares
+from conductor_mcp.workspace.checkout import Checkout
 from conductor_mcp.workspace.workspace import Workspace
 
 
@@ -23,11 +25,19 @@ class Site:
         self.request = run.request
         self.settings = settings
         self.journal = Journal(run, settings)
+        self.clock = Clock(self.journal, self.request.timeout_seconds)
         self.environment = Environment.of(settings, roster.key_names(settings), run.id)
 
     @cached_property
     def workspace(self) -> Workspace:
         return Workspace(self.request.workspace, self.run, self.settings)
+
+    @cached_property
+    def snapshot(self) -> Snapshot:
+        return self.run.read(Snapshot)
+
+    def checkout(self, name: str) -> Checkout:
+        return Checkout(self.workspace, self.snapshot, self.sandbox(name))
 
     def sandbox(self, name: str) -> Sandbox:
         """The sandbox around the checkout called `name`."""
@@ -54,7 +64,7 @@ class Site:
         role: Role,
         agent: AgentName,
         sandbox: Sandbox,
-        save: Callable[[Conversation], object] = lambda _: None,
+        save: Callable[[Conversation], object] = ignore,
     ) -> Seat:
         folder = self.run.work / f"{role}-{agent}"
         if role != "worker":  # It reads the checks' checkout, but they cannot write its scratch.

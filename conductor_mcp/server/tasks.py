@@ -3,16 +3,16 @@
 import re
 import secrets
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from mcp import MCPError
 from mcp.server.context import CallNext, HandlerResult, ServerRequestContext
-from mcp.server.mcpserver import Extension, MethodBinding
+from mcp.server.mcpserver import Extension, MethodBinding, require_client_extension
 from mcp.types import INVALID_PARAMS, CallToolRequestParams, CallToolResult, RequestParams
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from conductor_mcp.conductor import Conductor
-from conductor_mcp.records.base import now
 from conductor_mcp.records.errors import Refused
 from conductor_mcp.records.steps import HostTask
 from conductor_mcp.server.answers import answer
@@ -57,9 +57,9 @@ class Tasks(Extension):
         return _described(task_id, task, status["activity"]) | {"resultType": "task"}
 
 
-async def _get(_: Request, params: TaskParams) -> dict[str, Any]:
-    task = _task(params.task_id)
-    status = task.result or await Conductor().status(params.task_id.partition(".")[0])
+async def _get(ctx: Request, params: TaskParams) -> dict[str, Any]:
+    task = _task(ctx, params.task_id)
+    status = task.result or await Conductor().status(_run(params.task_id).id)
     if status.settled and not task.result:  # A finished task stays so, whatever its run does next.
         task.result = status
         _shelf(params.task_id).put(task)
@@ -72,28 +72,31 @@ async def _get(_: Request, params: TaskParams) -> dict[str, Any]:
     return described
 
 
-async def _update(_: Request, params: TaskParams) -> dict[str, Any]:
+async def _update(ctx: Request, params: TaskParams) -> dict[str, Any]:
     """Our tasks request no input, and responses to no request are to be ignored."""
-    _task(params.task_id)
+    _task(ctx, params.task_id)
     return {"resultType": "complete"}
 
 
-async def _cancel(_: Request, params: TaskParams) -> dict[str, Any]:
-    if not _task(params.task_id).result:
-        await Conductor().cancel(params.task_id.partition(".")[0])
+async def _cancel(ctx: Request, params: TaskParams) -> dict[str, Any]:
+    if not _task(ctx, params.task_id).result:
+        await Conductor().cancel(_run(params.task_id).id)
     return {"resultType": "complete"}
+
+
+def _run(task_id: str) -> Run:
+    return Run(state_folder(), task_id.partition(".")[0])
 
 
 def _shelf(task_id: str) -> Shelf:
-    return Shelf(Run(state_folder(), task_id.partition(".")[0]).path / ".tasks" / task_id)
+    return Shelf(_run(task_id).path / ".tasks" / task_id)
 
 
-def _task(task_id: str) -> HostTask:
-    try:
+def _task(ctx: Request, task_id: str) -> HostTask:
+    require_client_extension(ctx, Tasks.identifier)
+    with suppress(Refused):
         if _TASK_ID.fullmatch(task_id):
             return _shelf(task_id).read(HostTask)
-    except Refused:
-        pass
     raise MCPError(INVALID_PARAMS, "Unknown task id. list_runs shows the runs that exist.")
 
 
@@ -103,7 +106,7 @@ def _described(task_id: str, task: HostTask, activity: str) -> dict[str, Any]:
         "status": "working",
         "statusMessage": activity,
         "createdAt": task.created.isoformat(),
-        "lastUpdatedAt": now().isoformat(),
+        "lastUpdatedAt": max(task.created, _run(task_id).status.updated).isoformat(),
         "ttlMs": None,
         "pollIntervalMs": 1000,
     }

@@ -49,6 +49,7 @@ class RunFolder:
         self.take_over_flag = self.path / ".take-over"
         self.screen = self.path / "worker-screen.log"
         self.events = self.path / "events.jsonl"
+        self.error_log = self.path / "runner-error.log"
         self.patch = self.path / "changes.patch"
 
     @property

@@ -33,6 +33,7 @@ from conductor_mcp.store.layout import RunFolder, StateFolder
 from conductor_mcp.system.bell import ring
 from conductor_mcp.system.files import remove, write_atomically
 from conductor_mcp.system.text import encodable, listing, one_line
+from conductor_mcp.system.tmux import socket_of
 
 R = TypeVar("R", bound=Record)
 RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{10}")
@@ -82,6 +83,11 @@ class Shelf:
 
     def put_text(self, name: str, text: str) -> None:
         write_atomically(self.path / name, encodable(text).encode(), durable=False)
+
+    def append_text(self, name: str, text: str) -> None:
+        file = self.path / name
+        earlier = file.read_bytes().decode() + "\n\n---\n\n" if file.exists() else ""
+        self.put_text(name, earlier + text)
 
 
 class Missing(Refused):
@@ -170,6 +176,12 @@ class Run(RunFolder, Shelf):
         ring(self.id)
         if new_state:
             ring(self.state.topic)
+
+    def clear_up(self) -> None:
+        """Remove all that the run has outside its own directory."""
+        self.ticket.unlink(missing_ok=True)
+        socket_of(self.id).unlink(missing_ok=True)
+        remove(self.work)
 
     def sibling(self, run_id: str) -> "Run":
         return Run(self.state, run_id)

@@ -5,8 +5,15 @@ import signal
 import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from typing import TypedDict
 
 _PIPE_BYTES = 65_536
+
+
+class Launch(TypedDict):
+    argv: list[str]
+    env: dict[str, str]
+    cwd: str
 
 
 class Child:
@@ -58,6 +65,11 @@ class Child:
             await wait_readable(self._stdout)
             if (data := self._stdout.read(_PIPE_BYTES)) is not None:
                 return data
+
+    def give_way(self) -> None:
+        """Run at a lower priority, where Linux shares out the processors by session."""
+        with suppress(OSError), open(f"/proc/{self._process.pid}/autogroup", "w") as group:
+            group.write("10")
 
     def complaints(self) -> bytes:
         with suppress(BlockingIOError):

@@ -25,6 +25,7 @@ _HOST_ONLY = re.compile(
     r"CLAUDECODE|AI_AGENT|CLAUDE_PROJECT_DIR|CLAUDE_ENV_FILE"
     r"|CLAUDE_CODE_(ENTRYPOINT|SESSION_ID|SSE_PORT|MESSAGING_.*|LAUNCHED_BY_.*|CHILD_.*)"
     r"|CODEX_(SANDBOX.*|THREAD_ID|SESSION_ID|CI)|CONDUCTOR_.*|TMUX.*|(OLD)?PWD"
+    r"|CARGO_TARGET_DIR"
     r"|GIT_(DIR|WORK_TREE|INDEX_FILE|COMMON_DIR|OBJECT_DIRECTORY|CONFIG_(COUNT|KEY_.*|VALUE_.*))"
 )
 _HOME_BINS = (
@@ -42,10 +43,13 @@ _HOME_BINS = (
 )
 _SYSTEM_BINS = "/opt/homebrew/bin:/home/linuxbrew/.linuxbrew/bin:/usr/local/bin:/usr/bin:/bin"
 _CREDENTIALS = (
-    ".ssh .aws .azure .gnupg .kube .netrc .npmrc .pypirc .pgpass .git-credentials .dsh"
-    " .docker/config.json .cargo/credentials .cargo/credentials.toml .claude.json .cursor/mcp.json"
-    " .config/gh .config/gcloud .config/git/credentials .config/Claude .local/share/keyrings"
-    " .cache/huggingface/token Library/Keychains"
+    *(".ssh", ".aws", ".azure", ".gnupg", ".kube", ".netrc", ".npmrc", ".pypirc", ".pgpass"),
+    *(".git-credentials", ".config/git/credentials", ".config/gh", ".config/gcloud"),
+    *(".docker/config.json", ".cargo/credentials", ".cargo/credentials.toml"),
+    *(".cache/huggingface/token", ".local/share/keyrings", "Library/Keychains"),
+    *(".dsh", ".claude.json", ".config/anthropic", ".cursor/mcp.json"),
+    *(".config/Claude", "Library/Application Support/Claude"),
+    *(".config/Code/User/mcp.json", "Library/Application Support/Code/User/mcp.json"),
 )
 
 
@@ -119,4 +123,4 @@ class Environment:
 
 
 def credential_files(settings: Settings) -> list[Path]:
-    return [settings.home / name for name in _CREDENTIALS.split()] + [settings.config_file]
+    return [settings.home / name for name in _CREDENTIALS] + [settings.config_file]

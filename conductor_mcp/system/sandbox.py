@@ -17,7 +17,7 @@ from pathlib import Path
 from conductor_mcp.records.errors import Refused
 from conductor_mcp.records.settings import Settings, xdg_folder
 from conductor_mcp.system.bell import socket_folder
-from conductor_mcp.system.environment import Environment, require
+from conductor_mcp.system.environment import RUN_VARIABLE, Environment, require
 
 SEATBELT = "/usr/bin/sandbox-exec"
 _ISOLATE = ("--unshare-all", "--cap-drop", "ALL", "--die-with-parent")
@@ -65,13 +65,18 @@ class Sandbox:
         return list(dict.fromkeys(path.resolve() for path in self.secret_files if path.exists()))
 
     @property
-    def agent_env(self) -> dict[str, str]:
+    def own_variables(self) -> dict[str, str]:
+        """What commands need to find their way about in here."""
         caches = {name: str(self.tmp / "cache" / name.lower()) for name in _CACHES}
         if self.network:  # Offline, cargo needs the user's registry; online, one it can write.
             caches["CARGO_HOME"] = str(self.tmp / "cache/cargo")
         caches["npm_config_update_notifier"] = "false"  # An empty cache would set it asking.
-        inherited = {k: v for k, v in self.environment.variables.items() if k != "CARGO_TARGET_DIR"}
-        return {**inherited, **caches, "TMPDIR": str(self.tmp), **self.variables}
+        mark = {RUN_VARIABLE: self.environment.variables[RUN_VARIABLE]}
+        return {**caches, **mark, "TMPDIR": str(self.tmp), **self.variables}
+
+    @property
+    def agent_env(self) -> dict[str, str]:
+        return {**self.environment.variables, **self.own_variables}
 
     @property
     def command_env(self) -> dict[str, str]:

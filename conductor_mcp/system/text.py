@@ -1,6 +1,7 @@
 """Making other people's text safe to store and to show."""
 
 import re
+from collections.abc import Iterable
 
 _ESCAPES = re.compile(
     r"\x1b\[[0-?]*[ -/]*[@-~]"  # colours and cursor moves
@@ -41,3 +42,12 @@ def fenced(text: str) -> str:
     """Quote text in a Markdown fence that it cannot close."""
     fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", text))])
     return f"{fence}\n{text}\n{fence}"
+
+
+def section(title: str, body: str | Iterable[str]) -> str:
+    text = body if isinstance(body, str) else "\n".join(body)
+    return f"## {title}\n{text}" if text else ""
+
+
+def joined(*parts: str) -> str:
+    return "\n\n".join(filter(None, parts))

@@ -56,5 +56,6 @@ class Pane:
         import libtmux  # Slow to import, and only this needs it.
 
         server = libtmux.Server(socket_path=self.socket, tmux_bin=self.tmux)
-        result = server.cmd("capture-pane", "-p", "-J", "-S", -history_lines, target=self.name)
+        # By the pane's id, since whoever attaches may open others.
+        result = server.cmd("capture-pane", "-p", "-J", "-S", -history_lines, target="%0")
         return None if result.returncode else "\n".join(line.rstrip() for line in result.stdout)

@@ -15,7 +15,6 @@ from conductor_mcp.verify.command import Execution, execute
 from conductor_mcp.verify.integrity import Integrity, callers_text, inspect, links_leading_out
 from conductor_mcp.workspace.checkout import Checkout
 from conductor_mcp.workspace.trees import display_name
-from conductor_mcp.workspace.workspace import Workspace
 
 
 class SetupFailed(Fault):
@@ -25,9 +24,10 @@ class SetupFailed(Fault):
         self.execution = replace(execution, output=f"The setup command failed:\n{output}")
 
 
-async def set_up(workspace: Workspace, checkout: Checkout, seconds: float) -> None:
-    if command := workspace.settings.setup:
-        network = checkout.sandbox.network or workspace.settings.setup_network
+async def set_up(checkout: Checkout, seconds: float) -> None:
+    settings = checkout.workspace.settings
+    if command := settings.setup:
+        network = checkout.sandbox.network or settings.setup_network
         execution = await execute(command, replace(checkout.sandbox, network=network), seconds)
         if execution.exit_code != 0:
             raise SetupFailed(execution)
@@ -42,18 +42,16 @@ class Bench:
 
     def __init__(
         self,
-        workspace: Workspace,
         checkout: Checkout,
-        base: str,
         seconds: float,
         base_seconds: float,
         emit: Callable[[Event], None],
     ) -> None:
         self.lock = anyio.Lock()
-        self._workspace = workspace
-        self._trees = workspace.trees
+        self._workspace = checkout.workspace
+        self._trees = checkout.workspace.trees
         self._checkout = checkout
-        self.base = base
+        self.base = checkout.snapshot.base
         self.path = checkout.path
         self._seconds = seconds
         self._base_seconds = base_seconds
@@ -155,7 +153,7 @@ class Bench:
             await self.show(tree)
             self._used = True
             try:
-                await set_up(self._workspace, self._checkout, self._seconds)
+                await set_up(self._checkout, self._seconds)
             except SetupFailed as failure:
                 self._holding = None
                 if on_base:

@@ -16,6 +16,7 @@ from conductor_mcp.records.evidence import (
 )
 from conductor_mcp.system.text import clip, listing, one_line
 
+NOT_REVIEWED = "Not reviewed."
 _MIN_QUOTE_BYTES = 10
 _SHELL_ERRORS = (2, 126, 127)
 
@@ -136,7 +137,7 @@ def _objections(case: Case) -> list[str]:
 
 
 def _notes(case: Case) -> list[str]:
-    notes = []
+    notes = ["A person took over, and finished the work."] if case.receipt.by_person else []
     replaced, proposed = case.replacement, case.review and case.review.replace_check
     if replaced:
         swap = f"`{replaced.original}` with `{replaced.command}`"
@@ -175,7 +176,7 @@ def _check(case: Case, criterion: Criterion) -> Check:
         author="caller" if by_caller else "reviewer" if replaced else "planner",
         command=criterion.command,
         passed=False,
-        evidence="Not run." if criterion.command else "Not reviewed.",
+        evidence="Not run." if criterion.command else NOT_REVIEWED,
     )
     trials = case.evidence.trials if case.evidence else []
     judgements = case.review.checks if case.review else []

@@ -62,7 +62,7 @@ async def land(workspace: Workspace, run: Run, landing: Landing) -> None:
 
 async def undo(workspace: Workspace, run: Run, landing: Landing) -> None:
     """Take applied work out again, and keep what the user has changed since."""
-    async with locked(workspace.trees.folder / "apply.lock"):
+    async with locked(workspace.apply_lock):
         if not landing.undo:
             changes = await workspace.trees.changes(landing.before, landing.after)
             now = await workspace.snapshot([change.path for change in changes])

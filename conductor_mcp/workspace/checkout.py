@@ -54,9 +54,10 @@ class Checkout:
 
     def __init__(self, workspace: Workspace, snapshot: Snapshot, sandbox: Sandbox) -> None:
         self.path = sandbox.checkout
-        self.sandbox = self._bare_sandbox = sandbox
-        self._workspace = workspace
-        self._snapshot = snapshot
+        self._bare_sandbox = sandbox
+        self._sandbox: Sandbox | None = None
+        self.workspace = workspace
+        self.snapshot = snapshot
         self._base_index = self.path.with_name("base-index")
         self._git = workspace.trees.git.using(folder=self.path, index=self.path.with_name("index"))
         self._set_up_file = self.path.with_name("set-up")
@@ -69,13 +70,13 @@ class Checkout:
         self._set_up_file.unlink(missing_ok=True)
         if self._head is None:
             await self._open()
-            if tree != self._snapshot.base:
+            if tree != self.snapshot.base:
                 await self._hold(tree, "-x")
         else:
             await self._hold(tree, "-x")
         self._tree = tree
         self._add_what_git_leaves_out()
-        self.furnish()
+        self._sandbox = None  # The places for what is lent have just been cleaned away.
 
     async def note_set_up(self) -> None:
         """Remember what the set-up command made: checks keep it, and it is not the work."""
@@ -84,19 +85,24 @@ class Checkout:
 
     async def restore(self) -> None:
         """Back to the last reset, but ignored files stay: one check's build serves the next."""
-        patterns = [*self._workspace.origin.ignore_rules.splitlines(), *self._scanner.patterns]
+        patterns = [*self.workspace.origin.ignore_rules.splitlines(), *self._scanner.patterns]
         await self._hold(self._tree, *(f"--exclude={p}" for p in patterns if p and p[0] != "#"))
         self._add_what_git_leaves_out()
 
-    def furnish(self) -> None:
-        """Lend the checkout the workspace's packages and the objects that its .git refers to."""
-        bare = self._bare_sandbox
-        lent = {bare.elsewhere(folder): folder for folder in self._object_folders}
-        self.sandbox = lend(self._workspace, self._snapshot.dependencies, replace(bare, lent=lent))
+    @property
+    def sandbox(self) -> Sandbox:
+        """It lends the workspace's packages, and the objects that the checkout's .git refers to."""
+        if self._sandbox is None:
+            bare = self._bare_sandbox
+            lent = {bare.elsewhere(folder): folder for folder in self._object_folders}
+            self._sandbox = lend(
+                self.workspace, self.snapshot.dependencies, replace(bare, lent=lent)
+            )
+        return self._sandbox
 
     async def capture(self) -> str:
         """The tree of the files as they are now, less what the set-up command made."""
-        trees, start = self._workspace.trees, self._snapshot.start
+        trees, start = self.workspace.trees, self.snapshot.start
         tree = await self._record(start)
         if not self._set_up_file.exists():
             return tree
@@ -113,7 +119,7 @@ class Checkout:
             sizes = {
                 n: (self.path / n).lstat().st_size for n in await self._scanner.visible(self.path)
             }
-            start = await self._names_in(self._snapshot.start)
+            start = await self._names_in(self.snapshot.start)
             new = sorted(set(sizes).difference(start), key=sizes.__getitem__)
             drop = [name for n, name in enumerate(new) if n >= 1000 or sizes[name] > 1_000_000]
             lenient = replace(self._scanner, max_files=len(sizes) + len(start), max_bytes=inf)
@@ -121,8 +127,8 @@ class Checkout:
 
     async def ignored_files(self) -> list[str]:
         """What was written here that the last capture left out, caches and packages aside."""
-        carried = (name for name in self._workspace.carried() if self._is_as_carried(name))
-        expected = {*self._snapshot.dependencies, *carried, *PLACEHOLDERS}
+        carried = (name for name in self.workspace.carried() if self._is_as_carried(name))
+        expected = {*self.snapshot.dependencies, *carried, *PLACEHOLDERS}
         found = []
         for name in await unrecorded(self._git):
             path = self.path / name
@@ -136,11 +142,11 @@ class Checkout:
 
     @property
     def _scanner(self) -> Scanner:
-        return self._workspace.scanner
+        return self.workspace.scanner
 
     async def _open(self) -> None:
         """Hold the base, and make the commit and the index that our .git will show it as."""
-        base, workspace, new = self._snapshot.base, self._workspace, not self._git.index.exists()
+        base, workspace, new = self.snapshot.base, self.workspace, not self._git.index.exists()
         with first_failure():
             _, self._head = await anyio.gather(
                 self._hold(base, "-x"), workspace.trees.commit(base, workspace.origin.head)
@@ -177,13 +183,13 @@ class Checkout:
     def _add_what_git_leaves_out(self) -> None:
         self._write_git_dir()
         self._copy_carried_files()
-        for name in self._snapshot.empty_folders:
+        for name in self.snapshot.empty_folders:
             if is_direct(self.path, name):
                 with suppress(FileExistsError, NotADirectoryError):
                     (self.path / name).mkdir(parents=True)
 
     def _is_as_carried(self, name: str) -> bool:
-        ours, theirs = self.path / name, self._workspace.path / name
+        ours, theirs = self.path / name, self.workspace.path / name
         return not (ours.is_file() and theirs.is_file()) or filecmp.cmp(ours, theirs)
 
     def _litter(self) -> list[str]:
@@ -193,13 +199,13 @@ class Checkout:
 
     @property
     def _object_folders(self) -> list[Path]:
-        origin = self._workspace.origin
+        origin = self.workspace.origin
         history = [origin.git_dir / "objects"] if origin.git_dir and origin.head else []
-        return [self._workspace.trees.objects, *history]
+        return [self.workspace.trees.objects, *history]
 
     def _write_git_dir(self) -> None:
         """A repository for the worker's and the checks' own use. We never run git on it."""
-        workspace, git_dir = self._workspace, self.path / ".git"
+        workspace, git_dir = self.workspace, self.path / ".git"
         remove(git_dir)
         places = map(self._bare_sandbox.elsewhere, self._object_folders)
         ignored = [*workspace.scanner.patterns, *(f"/{name}" for name in PLACEHOLDERS)]
@@ -216,8 +222,8 @@ class Checkout:
             shutil.copy(workspace.origin.git_dir / "shallow", git_dir)
 
     def _copy_carried_files(self) -> None:
-        for name in self._workspace.carried():
-            source, target = self._workspace.path / name, self.path / name
+        for name in self.workspace.carried():
+            source, target = self.workspace.path / name, self.path / name
             if is_direct(self.path, name) and not (target.is_symlink() or target.exists()):
                 target.parent.mkdir(parents=True, exist_ok=True)
                 (shutil.copytree if source.is_dir() else shutil.copy2)(source, target)

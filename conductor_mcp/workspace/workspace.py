@@ -24,6 +24,7 @@ class Workspace:
         self.settings = settings.of_workspace(path)
         self.users_git = users_git(path, settings)
         self.trees = Trees(self.users_git.program, run.state.of_workspace(path), run.work)
+        self.apply_lock = self.trees.folder / "apply.lock"
         self.origin = Origin()
         own = [*self.settings.carry, *self.settings.dependencies]
         self.scanner = Scanner(

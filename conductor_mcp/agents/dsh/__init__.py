@@ -13,9 +13,9 @@ from pathlib import Path
 
 import anyio
 
-from conductor_mcp.agents.base import Agent, Launch
+from conductor_mcp.agents.base import Agent
 from conductor_mcp.agents.channel import Channel, RpcError
-from conductor_mcp.agents.dsh import profile
+from conductor_mcp.agents.dsh import config
 from conductor_mcp.agents.schema import Json, schema_of
 from conductor_mcp.records.answers import Answer
 from conductor_mcp.records.errors import Fault
@@ -23,6 +23,7 @@ from conductor_mcp.records.settings import Settings
 from conductor_mcp.records.status import Usage
 from conductor_mcp.records.steps import Conversation
 from conductor_mcp.store.layout import StateFolder
+from conductor_mcp.system.child import Launch
 from conductor_mcp.system.text import one_line
 from conductor_mcp.verify.command import shell
 
@@ -36,7 +37,6 @@ class Dsh(Agent):
     login_hint = "Set DEEPSEEK_API_KEY (or your dsh_provider's key), for example in config.toml."
     history_row = b'"agent/inbox/spliced"'  # Its queue is restored with the conversation.
 
-    _initialized = False
     _session: str | None = None
     """The conversation that the running process has open."""
     _unheard: list[str] | None = None
@@ -58,7 +58,7 @@ class Dsh(Agent):
 
     @classmethod
     def override(cls, settings: Settings) -> str | None:
-        return settings.env.get("DSH_BIN")
+        return super().override(settings) or settings.env.get("DSH_BIN")
 
     @classmethod
     def usable(cls, settings: Settings) -> bool:
@@ -66,15 +66,15 @@ class Dsh(Agent):
 
     @classmethod
     def key_names(cls, settings: Settings) -> list[str]:
-        return [profile.key_variable(settings)]
+        return [config.key_variable(settings)]
 
     @classmethod
     def login_files(cls, settings: Settings) -> list[Path]:
-        return [profile.credential_file(settings)]
+        return [config.credential_file(settings)]
 
     @classmethod
     def has_login(cls, settings: Settings) -> bool:
-        file, variable = profile.credential_file(settings), profile.key_variable(settings)
+        file, variable = config.credential_file(settings), config.key_variable(settings)
         return (
             super().has_login(settings)
             or settings.dsh_provider == "openai-compatible"
@@ -93,7 +93,7 @@ class Dsh(Agent):
     @property
     def _model(self) -> str:
         settings = self.seat.settings
-        model = self.seat.model or settings.dsh_model or profile.provider_of(settings).default_model
+        model = self.seat.model or settings.dsh_model or config.provider_of(settings).default_model
         if model is None:
             message = (
                 f"DSH has no default model on {settings.dsh_provider}. Set CONDUCTOR_DSH_MODEL."
@@ -107,22 +107,22 @@ class Dsh(Agent):
 
     def launch(self, answer: type[Answer]) -> Launch:
         seat, sandbox, settings = self.seat, self.seat.sandbox, self.seat.settings
-        self._initialized, self._session, self._unheard = False, None, None
+        self._session = self._unheard = None
         self._home.mkdir(exist_ok=True)
-        config: Json = {"answerFile": str(seat.private / "answer.json")}
+        options: Json = {"answerFile": str(seat.private / "answer.json")}
         if seat.writes:
-            config["shell"] = self._shell()
+            options["shell"] = self._shell()
         source = shutil.copy(Path(__file__).with_name("plugin.mjs"), seat.private)
-        plugin = {"id": "conductor", "name": str(source), "config": config}
+        plugin = {"id": "conductor", "name": str(source), "config": options}
         patch = seat.private / "patch.json"
-        patch.write_text(json.dumps(profile.patch(settings, self._model, seat.writes, plugin)))
+        patch.write_text(json.dumps(config.patch(settings, self._model, seat.writes, plugin)))
         env = sandbox.agent_env | {"DSH_HOME": str(self._home), "DSH_TELEMETRY_DISABLED": "1"}
         env["PKG_NATIVE_CACHE_PATH"] = str(self._home / "native")
         env["NODE_COMPILE_CACHE"] = str(self._home / "compiled")
         if settings.dsh_base_url:
             env["DEEPSEEK_BASE_URL"] = settings.dsh_base_url
         if settings.dsh_provider == "openai-compatible":  # A keyless server still needs one.
-            env.setdefault(profile.key_variable(settings), "none")
+            env.setdefault(config.key_variable(settings), "none")
         argv = [self.executable, "--profile", "sdk-minimal", "--patch", str(patch)]
         # It loads a .env from the folder that it starts in, so that is one of ours.
         argv = sandbox.around_agent(argv, seat.private, [seat.private, self._home])
@@ -137,17 +137,14 @@ class Dsh(Agent):
         return {"argv": argv, "hiddenVariables": [*outer.environment.secrets, "NODE_COMPILE_CACHE"]}
 
     async def _greet(self, channel: Channel) -> None:
-        route = profile.provider_of(self.seat.settings).route
+        route = config.provider_of(self.seat.settings).route
         options = {"cwd": str(self.seat.sandbox.root), "provider": route, "model": self._model}
         try:
             await channel.call("initialize", options)
         except RpcError as error:
             raise Fault("agent_unavailable", str(error)) from None
-        self._initialized = True
 
     async def _open_session(self, channel: Channel, answer: type[Answer]) -> None:
-        if not self._initialized:
-            await self._greet(channel)
         tool = {"name": answer.tool, "parameters": schema_of(answer)}
         (self.seat.private / "answer.json").write_text(json.dumps(tool))
         if self.conversation.id:
@@ -159,12 +156,8 @@ class Dsh(Agent):
     async def _turn(self, channel: Channel, prompt: str, answer: type[Answer]) -> object:
         if self._session is None or self._session != self.conversation.id:
             await self._open_session(channel, answer)
-        self._answer_tool, self._handed_in, self._ending, self._unheard = (
-            answer.tool,
-            None,
-            None,
-            [],
-        )
+        self._answer_tool, self._unheard = answer.tool, []
+        self._handed_in = self._ending = None
         await self._steer(channel, prompt)
         while True:
             match message := await channel.receive():
@@ -209,7 +202,7 @@ class Dsh(Agent):
             case "tool/result":
                 result = data["message"]
                 output = "".join(block.get("text", "") for block in result["content"])
-                self._command_ended(result["toolCallId"], output, not result["isError"])
+                self.activity.tool_ended(result["toolCallId"], output, not result["isError"])
             case "llm/retry":
                 self._retrying(one_line(str(data["failure"].get("message"))), None)
             case "turn/end":
@@ -226,7 +219,7 @@ class Dsh(Agent):
         )
         for block in data["message"]["content"]:
             if block["type"] == "text":
-                self._tell("said", block["text"])
+                self.activity.tell("said", block["text"])
 
     def _observe_call(self, call_id: str, tool: str, arguments: str) -> None:
         if tool == self._answer_tool:
@@ -234,11 +227,11 @@ class Dsh(Agent):
             return
         given = json.loads(arguments)
         if tool == "bash" and self.seat.writes:
-            self._command_started(call_id, given["command"])
+            self.activity.command_started(call_id, given["command"])
         else:
             edits = tool in ("write", "edit") and self.seat.writes
             target = given.get("file_path") or given.get("pattern") or tool
-            self._used_tool("edit" if edits else "read", str(target))
+            self.activity.used_tool("edit" if edits else "read", str(target))
 
     def _check_tools(self, tools: set[str]) -> None:
         """A patch row that does not load is only a warning to DSH, which runs on without it."""

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from conductor_mcp.agents import AGENTS
+from conductor_mcp.prose import briefs
 from conductor_mcp.records.answers import LessonDraft
 from conductor_mcp.records.errors import Fault, Refused
 from conductor_mcp.records.evidence import Verdict
 from conductor_mcp.records.history import Lesson, Retrospective
-from conductor_mcp.runner import briefs
-from conductor_mcp.runner.advisor import Advisor
+from conductor_mcp.runner.crew.advisor import Advisor
 from conductor_mcp.runner.site import Site
 from conductor_mcp.store.layout import digest
 from conductor_mcp.store.lessons import LessonBook

@@ -6,15 +6,16 @@ from dataclasses import replace
 import anyio
 
 from conductor_mcp.agents import roster
+from conductor_mcp.prose import briefs
 from conductor_mcp.records.answers import Plan, Review
 from conductor_mcp.records.base import AgentName
 from conductor_mcp.records.evidence import Attempt, Evidence, ReplacedCheck, StoredReceipt, Verdict
 from conductor_mcp.records.history import Filter
 from conductor_mcp.records.steps import StoredPlan, StoredReview
-from conductor_mcp.runner import briefs
-from conductor_mcp.runner.advisor import Advisor
+from conductor_mcp.runner.crew.advisor import Advisor
 from conductor_mcp.runner.site import Site
 from conductor_mcp.store.runs import Shelf
+from conductor_mcp.system.tasks import background
 from conductor_mcp.system.text import encodable
 from conductor_mcp.verify.bench import Bench
 from conductor_mcp.verify.verdict import Case, decide, review_could_accept
@@ -42,11 +43,14 @@ class Judge:
             return self._run.put(StoredPlan(**made.__dict__))
 
     async def get_ready(self) -> None:
-        """What can be done while the worker works."""
+        """What can be done while the worker works. It goes on until it is cancelled."""
         plan = await self.plan()
         commands = [criterion for criterion in plan.acceptance_criteria if criterion.command]
-        async with self._bench.lock:
-            await self._bench.baseline([*self._request.criteria, *commands])
+        async with background() as tasks:
+            tasks.start_soon(self._manager.rest)
+            async with self._bench.lock:
+                await self._bench.baseline([*self._request.criteria, *commands])
+            await anyio.sleep_forever()
 
     async def judge(self, agent: AgentName, number: int, receipt: StoredReceipt) -> Verdict:
         shelf = self._run.attempt(agent, number)

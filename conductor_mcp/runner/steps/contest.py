@@ -1,16 +1,14 @@
-"""Who works: one worker, another after it when it is out of quota, or several in a race."""
+"""Whose verdict counts: one worker's, another's if it is out of quota, or a race's winner's."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from itertools import pairwise
 
 import anyio
 
-from conductor_mcp.agents import AGENTS, roster
-from conductor_mcp.records.answers import Plan
 from conductor_mcp.records.base import AgentName
-from conductor_mcp.records.errors import Fault, Refused
+from conductor_mcp.records.errors import Fault
 from conductor_mcp.records.evidence import StoredReceipt, Verdict
-from conductor_mcp.runner.advisor import AdvisorFault
+from conductor_mcp.runner.crew.advisor import AdvisorFault
 from conductor_mcp.runner.site import Site
 from conductor_mcp.system.tasks import background
 
@@ -25,27 +23,11 @@ class Question(Exception):
         self.heard = receipt.messages_heard
 
 
-def lineup(site: Site, plan: Plan) -> list[AgentName]:
-    """The planner's choice, then those who may take over from it."""
-    available = roster.available(site.settings)
-    if plan.agent == "other":
-        message = f"The task names a worker that is not supported: {plan.agent_reason}"
-        raise Fault("agent_unavailable", f"{message} Name one of: {', '.join(available)}.")
-    try:
-        roster.require_agent(plan.agent, site.settings, to_work=True)
-    except Refused as refusal:
-        raise Fault("agent_unavailable", str(refusal)) from None
-    if (
-        plan.agent_named
-        or site.request.model
-        or plan.agent in roster.mentioned_in(site.request.prompt)
-    ):
-        return [plan.agent]
-    others = [name for name in available if AGENTS[name].has_login(site.settings)]
-    return list(dict.fromkeys([plan.agent, *others]))
+async def contest(site: Site, names: Sequence[AgentName], compete: Compete) -> Verdict:
+    return await (_race if site.request.race else _in_turn)(site, names, compete)
 
 
-async def in_turn(site: Site, names: Sequence[AgentName], compete: Compete) -> Verdict:
+async def _in_turn(site: Site, names: Sequence[AgentName], compete: Compete) -> Verdict:
     for name, successor in pairwise(names):
         if site.journal.candidate(name).outcome != "quota":
             try:
@@ -57,7 +39,7 @@ async def in_turn(site: Site, names: Sequence[AgentName], compete: Compete) -> V
     return await _recorded(site, names[-1], compete)
 
 
-async def race(site: Site, names: Sequence[AgentName], compete: Compete) -> Verdict:
+async def _race(site: Site, names: Sequence[AgentName], compete: Compete) -> Verdict:
     """The first accepted verdict. Failing that, a question; then a rejection; then a fault."""
     names = [name for name in names if site.journal.candidate(name).outcome != "stopped"]
     endings: list[Verdict | Question | Fault] = []

@@ -7,11 +7,11 @@ from conductor_mcp.store.runs import Run
 from conductor_mcp.workspace.trees import Conflict, Trees
 
 
-async def take_snapshot(site: Site) -> Snapshot:
+async def take_snapshot(site: Site) -> None:
     run, workspace = site.run, site.workspace
-    if snapshot := run.get(Snapshot):
+    if run.get(Snapshot):
         await workspace.survey()
-        return snapshot
+        return
     _require_accepted_dependencies(run)
     base = await workspace.snapshot()
     dependencies, empty = await workspace.unrecorded_folders()
@@ -32,7 +32,7 @@ async def take_snapshot(site: Site) -> Snapshot:
             f"The earlier runs' work conflicts with the folder or with each other in {conflict}."
         )
         raise Fault("dependency_failed", f"{message} Apply it by hand first.") from None
-    return run.put(Snapshot(base=base, start=start, dependencies=dependencies, empty_folders=empty))
+    run.put(Snapshot(base=base, start=start, dependencies=dependencies, empty_folders=empty))
 
 
 def _require_accepted_dependencies(run: Run) -> None:

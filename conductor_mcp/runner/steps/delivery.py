@@ -6,8 +6,8 @@ from conductor_mcp.records.answers import Criterion
 from conductor_mcp.records.errors import Fault
 from conductor_mcp.records.evidence import Verdict
 from conductor_mcp.records.steps import Carrier, Landing, Result
-from conductor_mcp.runner.inheritance import unapplied_before, with_work_of
 from conductor_mcp.runner.site import Site
+from conductor_mcp.runner.steps.snapshot import unapplied_before, with_work_of
 from conductor_mcp.system.files import locked
 from conductor_mcp.system.text import clip
 from conductor_mcp.verify.bench import Bench
@@ -23,15 +23,19 @@ class NotApplied(Exception):
 
 
 async def deliver(site: Site, bench: Bench, verdict: Verdict) -> Verdict:
+    if verdict.status == "rejected":
+        return verdict
+    if not (site.request.apply or site.run.apply_flag.exists()):
+        return _not_applied(verdict, "The run was started with apply=false")
     try:
-        async with locked(site.workspace.trees.folder / "apply.lock"):
+        async with locked(site.workspace.apply_lock):
             tree = await _finish_earlier_landing(site) or await _land(site, bench)
     except Conflict as conflict:
-        return not_applied(verdict, f"Your folder has changes that conflict with it: {conflict}")
+        return _not_applied(verdict, f"Your folder has changes that conflict with it: {conflict}")
     except NotApplied as reason:
-        return not_applied(verdict, str(reason))
+        return _not_applied(verdict, str(reason))
     except OSError as error:
-        return not_applied(verdict, f"Writing failed, and was taken back: {error}")
+        return _not_applied(verdict, f"Writing failed, and was taken back: {error}")
     return _applied(verdict, tree)
 
 
@@ -41,17 +45,17 @@ async def interrupted(site: Site, verdict: Verdict, cause: str) -> Verdict:
         return verdict
     with suppress(Fault, OSError):
         if site.run.get(Landing):
-            async with locked(site.workspace.trees.folder / "apply.lock"):
+            async with locked(site.workspace.apply_lock):
                 if tree := await _finish_earlier_landing(site):
                     return _applied(verdict, tree)
-    return not_applied(verdict, cause)
+    return _not_applied(verdict, cause)
 
 
 def _applied(verdict: Verdict, tree: str) -> Verdict:
     return verdict.model_copy(update={"applied": True, "not_applied_reason": None, "tree": tree})
 
 
-def not_applied(verdict: Verdict, reason: str) -> Verdict:
+def _not_applied(verdict: Verdict, reason: str) -> Verdict:
     return verdict.model_copy(update={"applied": False, "not_applied_reason": reason})
 
 

@@ -8,21 +8,13 @@ from conductor_mcp.records.history import Lesson
 from conductor_mcp.records.request import Request
 from conductor_mcp.store.runs import Run
 from conductor_mcp.store.skills import skill
-from conductor_mcp.system.text import clip, fenced
-from conductor_mcp.verify.verdict import Case, describe
+from conductor_mcp.system.text import clip, fenced, joined, section
+from conductor_mcp.verify.verdict import NOT_REVIEWED, Case, describe
 
+FIRST_TAG = "conductor-work"
 MAX_DIFF_CHARS = 80_000
 FULL_DIFF = ".git/conductor.diff"
 _MAX_LISTED_FILES = 20_000
-
-
-def section(title: str, body: str | Iterable[str]) -> str:
-    text = body if isinstance(body, str) else "\n".join(body)
-    return f"## {title}\n{text}" if text else ""
-
-
-def joined(*parts: str) -> str:
-    return "\n\n".join(filter(None, parts))
 
 
 def users_words(run: Run) -> str:
@@ -52,8 +44,7 @@ def _setting(request: Request) -> str:
 
 
 def plan(run: Run, workers: Mapping[str, str], files: list[str]) -> str:
-    request = run.request
-    chosen = request.race or ([] if request.agent == "auto" else [request.agent])
+    request, chosen = run.request, run.request.chosen
     roster = [f"- {name}: {record}" for name, record in workers.items()]
     return joined(
         skill("plan"),
@@ -64,7 +55,27 @@ def plan(run: Run, workers: Mapping[str, str], files: list[str]) -> str:
     )
 
 
-def assignment(request: Request, plan: Plan | None, lessons: list[Lesson]) -> str:
+def work(run: Run, plan: Plan | None, lessons: list[Lesson]) -> dict[str, str]:
+    """By tag, all that a worker in a new conversation would need to be told."""
+    parts = {FIRST_TAG: skill("work")}
+    for earlier in run.lineage[:-1]:
+        parts[earlier.id] = section("Earlier request", fenced(earlier.request.prompt))
+        parts |= messages(earlier)
+    return parts | {run.id: _assignment(run.request, plan, lessons)}
+
+
+def messages(run: Run) -> dict[str, str]:
+    return {
+        f"{run.id} message {n}": section("From the user", fenced(message.text))
+        for n, message in enumerate(run.messages(), 1)
+    }
+
+
+def tagged(parts: Mapping[str, str]) -> str:
+    return joined(*(f"[{tag}]\n{text}" for tag, text in parts.items()))
+
+
+def _assignment(request: Request, plan: Plan | None, lessons: list[Lesson]) -> str:
     """The planner's commands are left out, so that the work aims at the task and not at them."""
     steps = enumerate(plan.implementation_steps if plan else [], 1)
     return joined(
@@ -84,7 +95,7 @@ def rework(verdict: Verdict) -> str:
         *(
             section(check.criterion_id, fenced(joined(check.command or "", check.evidence)))
             for check in failed
-            if check.evidence != "Not reviewed."
+            if check.evidence != NOT_REVIEWED
         ),
         section("Claims that did not match", "\n".join(verdict.mismatches)),
     )

@@ -27,7 +27,7 @@ class Provider:
 
 _PROVIDERS = {
     "deepseek": Provider(
-        "deepseek-official", "DEEPSEEK_API_KEY", "deepseek-v4-flash", "DEEPSEEK_BASE_URL"
+        "deepseek-official", "DEEPSEEK_API_KEY", "deepseek-flash", "DEEPSEEK_BASE_URL"
     ),
     "anthropic": Provider("anthropic", "ANTHROPIC_API_KEY", None, "ANTHROPIC_BASE_URL"),
     "openai": Provider("openai", "OPENAI_API_KEY", None, "OPENAI_BASE_URL"),
@@ -74,6 +74,9 @@ def patch(settings: Settings, model: str, writes: bool, plugin: Json) -> list[Js
         rows.append({"id": "llm-deepseek", "config": config | {"streamIdleTimeoutMs": 120_000}})
     else:
         off.append("llm-deepseek")
+        # Its default headroom of 65,536 tokens would keep a small context from being compacted.
+        headroom = {"headroomTokens": settings.dsh_context_tokens // 8}
+        rows.append({"id": "compaction-basic", "config": headroom})
         route = {provider_of(settings).route: _route(settings, model)}
         inserts.append(_row("llm-pi-ai", {"providers": route}))
     return [*({"id": row, "disabled": True} for row in off), *rows, {"insert": inserts}]
@@ -86,7 +89,8 @@ def _row(package: str, config: Json | None = None) -> Json:
 
 def _route(settings: Settings, model: str) -> Json:
     # Listing the model lets DSH start with one that is newer than its catalogue.
-    limits = {"contextWindow": settings.dsh_context_tokens, "maxTokens": 16_384}
+    window = settings.dsh_context_tokens
+    limits = {"contextWindow": window, "maxTokens": min(16_384, window // 4)}
     route: Json = {"apiKeyEnv": key_variable(settings), "models": [{"id": model} | limits]}
     if url := settings.dsh_base_url or settings.env.get(provider_of(settings).url_variable):
         route["baseURL"] = url

@@ -7,19 +7,18 @@ import sys
 import time
 
 from conductor_mcp.agents import AGENTS
-from conductor_mcp.agents.base import Launch
 from conductor_mcp.records.answers import Plan
 from conductor_mcp.records.errors import Fault, Refused
 from conductor_mcp.records.settings import Settings
-from conductor_mcp.records.status import RunError, StoredStatus
+from conductor_mcp.records.status import MAX_RESUMES, RunError, StoredStatus
 from conductor_mcp.runner.site import Site
 from conductor_mcp.store.runs import Run
 from conductor_mcp.system.bell import socket_folder
+from conductor_mcp.system.child import Launch
 from conductor_mcp.system.environment import require
-from conductor_mcp.system.files import lock, remove
-from conductor_mcp.system.tmux import Pane, socket_of
+from conductor_mcp.system.files import lock
+from conductor_mcp.system.tmux import Pane
 
-MAX_RESUMES = 3
 _START_SECONDS = 30
 _RUNNER_VARIABLES = (
     "HOME",
@@ -111,7 +110,7 @@ def revive(run: Run, settings: Settings) -> None:
         if run.has_runner or not needs_care(run, status := run.status):
             return
         if status.done:
-            clear_up(run)
+            run.clear_up()
             return
         expired = status.deadline is not None and time.time() > status.deadline
         if missing_keys(run, settings) and not (expired or run.cancel_flag.exists()):
@@ -127,14 +126,11 @@ def revive(run: Run, settings: Settings) -> None:
         # One runner past the limit records the failure and keeps the work. If it cannot, we do.
         if status.resumes > MAX_RESUMES + 1:
             status.state, status.done, status.activity = "failed", True, "The runner keeps dying"
-            message = "The runner died each time it was started. Check free memory and disk space."
+            advice = f"See {run.error_log}" if run.error_log.exists() else "Check free memory."
+            message = f"The runner died each time it was started. {advice}"
             status.error = RunError(code="internal", message=message)
         run.publish(status)
-        if not status.done:
+        if status.done:
+            run.clear_up()
+        else:
             launch(run, settings)
-
-
-def clear_up(run: Run) -> None:
-    run.ticket.unlink(missing_ok=True)
-    socket_of(run.id).unlink(missing_ok=True)
-    remove(run.work)

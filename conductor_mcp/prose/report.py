@@ -7,9 +7,8 @@ from conductor_mcp.records.evidence import Check, Verdict
 from conductor_mcp.records.history import Lessons
 from conductor_mcp.records.status import StoredStatus, Usage
 from conductor_mcp.records.steps import StoredPlan
-from conductor_mcp.runner.briefs import joined, section
 from conductor_mcp.store.runs import Run
-from conductor_mcp.system.text import clip, fenced, printable
+from conductor_mcp.system.text import clip, fenced, joined, printable, section
 
 
 def report(run: Run, status: StoredStatus) -> str:

@@ -1,50 +1,25 @@
 """Codex, through a private app-server on stdio."""
 
-import json
-import re
 import shlex
-import tomllib
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
 import anyio
 
-from conductor_mcp.agents.base import Agent, Launch
+from conductor_mcp.agents.base import Agent
 from conductor_mcp.agents.channel import Channel
+from conductor_mcp.agents.codex import config
 from conductor_mcp.agents.schema import Json, schema_of
 from conductor_mcp.records.answers import Answer
 from conductor_mcp.records.errors import Fault
 from conductor_mcp.records.settings import Settings
 from conductor_mcp.records.status import Usage
 from conductor_mcp.records.version import VERSION
-from conductor_mcp.system.sandbox import listening_sockets
+from conductor_mcp.system.child import Launch
 from conductor_mcp.system.text import one_line
 
-_PROFILE = "conductor-mcp"
-_FEATURES_OFF = (
-    *("apps", "plugins", "hooks"),  # They act outside the sandbox.
-    "shell_snapshot",  # It saves the environment, keys included, where commands can read it.
-    "unbounded_connection_retries",
-)
 _QUOTA_WORDS = ("LimitExceeded", "429")
-
-
-def _folder(settings: Settings) -> Path:
-    return Path(settings.env.get("CODEX_HOME") or settings.home / ".codex").expanduser()
-
-
-def _config(folder: Path) -> Json:
-    # Codex itself reports a config that it cannot parse.
-    with suppress(OSError, ValueError):
-        return tomllib.loads((folder / "config.toml").read_text("utf-8-sig"))
-    return {}
-
-
-def _toml(value: object) -> str:
-    if isinstance(value, dict):
-        return "{" + ",".join(f"{_toml(k)}={_toml(v)}" for k, v in value.items()) + "}"
-    return json.dumps(value, ensure_ascii=False)
 
 
 class Codex(Agent):
@@ -53,6 +28,7 @@ class Codex(Agent):
     install_hint = "Install it (npm install -g @openai/codex) or set CONDUCTOR_CODEX_BIN."
     login_hint = "Run `codex login`, or check the key variable that its config.toml names."
     history_row = b'"response_item"'
+    interactive = True
 
     _thread: str | None = None
     _turn_id: str | None = None
@@ -63,27 +39,26 @@ class Codex(Agent):
     @classmethod
     def key_names(cls, settings: Settings) -> list[str]:
         names = ["OPENAI_API_KEY", "CODEX_API_KEY"]
-        for provider in _config(_folder(settings)).get("model_providers", {}).values():
+        for provider in config.saved(settings).get("model_providers", {}).values():
             names += [provider.get("env_key"), *provider.get("env_http_headers", {}).values()]
-        with suppress(OSError):  # Codex loads this file into its own environment.
-            dotenv = (_folder(settings) / ".env").read_text("utf-8-sig", "replace")
-            names += re.findall(r"^\s*(?:export\s+)?(\w+)\s*=", dotenv, re.MULTILINE)
-        return list(filter(None, names))
+        return [*filter(None, names), *config.dotenv_names(settings)]
 
     @classmethod
     def login_files(cls, settings: Settings) -> list[Path]:
+        folder = config.folder(settings)
         names = ("auth.json", "config.toml", ".credentials.json", ".env", "shell_snapshots")
-        return [_folder(settings) / name for name in names]
+        return [*(folder / name for name in names), *folder.glob("*.config.toml")]
 
     @classmethod
     def has_login(cls, settings: Settings) -> bool:
-        config = _config(_folder(settings))
-        name = config.get("model_provider", "openai")
-        provider = config.get("model_providers", {}).get(name, {})
+        saved = config.saved(settings)
+        name = saved.get("model_provider", "openai")
+        provider = saved.get("model_providers", {}).get(name, {})
         if name != "openai" and not provider.get("requires_openai_auth"):
-            return "env_key" not in provider or bool(settings.env.get(provider["env_key"]))
-        in_keyring = config.get("cli_auth_credentials_store") in ("keyring", "auto")
-        return in_keyring or (_folder(settings) / "auth.json").exists()
+            key = provider.get("env_key")
+            return not key or bool(settings.env.get(key)) or key in config.dotenv_names(settings)
+        in_keyring = saved.get("cli_auth_credentials_store") in ("keyring", "auto")
+        return in_keyring or (config.folder(settings) / "auth.json").exists()
 
     def interface(self) -> Launch:
         resume = ["resume", self.conversation.id] if self.conversation.id else []
@@ -95,56 +70,14 @@ class Codex(Agent):
 
     def _command(self, *options: str) -> Launch:
         sandbox = self.seat.sandbox
-        argv = [self.executable, *options]
-        for name, value in self._overrides().items():
-            argv += ["-c", f"{name}={_toml(value)}"]
+        argv = [self.executable, *options, *config.options(self.seat)]
         # A command that one of the user's rules allows would run outside the sandbox.
-        rules = [_folder(self.seat.settings) / "rules"]
+        rules = [config.folder(self.seat.settings) / "rules"]
         masked = [folder for folder in rules if folder.is_dir()]
         if (sandbox.checkout / ".codex/rules").is_dir():
             masked.append(sandbox.root / ".codex/rules")
         argv = sandbox.around_agent(argv, sandbox.root, [], masked)
         return Launch(argv=argv, env=sandbox.agent_env, cwd=str(sandbox.checkout))
-
-    def _overrides(self) -> Json:
-        seat, sandbox = self.seat, self.seat.sandbox
-        direct_network = sandbox.network and seat.writes
-        files = {":root": "read"}
-        if seat.writes:
-            places = (sandbox.root, sandbox.root / ".git", sandbox.tmp)
-            files |= dict.fromkeys(map(str, places), "write")
-        hidden = [*sandbox.unreadable, *(listening_sockets() if direct_network else [])]
-        files |= {str(path): "deny" for path in hidden if not path.is_relative_to(sandbox.root)}
-        # With the network simply off, Codex also forbids loopback and asyncio's wake-up socket.
-        # Its proxy, with no domain allowed, gives commands a loopback of their own instead.
-        network = {"enabled": seat.writes, "allow_local_binding": True, "domains": {}}
-        overrides: Json = {
-            "default_permissions": self._profile,
-            f"permissions.{_PROFILE}": {"filesystem": files, "network": network},
-            "features.network_proxy": seat.writes and sandbox.confines and not direct_network,
-            **{f"features.{feature}": False for feature in _FEATURES_OFF},
-            "allow_login_shell": False,  # A profile may export keys, and resets PATH.
-            "shell_environment_policy.exclude": sorted(
-                {*sandbox.environment.secrets, *sandbox.environment.key_names}
-            ),
-            "check_for_update_on_startup": False,
-            "notify": [],
-        }
-        if servers := _config(_folder(seat.settings)).get("mcp_servers"):
-            overrides["mcp_servers"] = {name: {"enabled": False} for name in servers}
-        if not direct_network:
-            overrides["web_search"] = "disabled"
-        if seat.model:
-            overrides["model"] = seat.model
-        if not seat.writes:
-            overrides["projects"] = {str(sandbox.root): {"trust_level": "untrusted"}}
-            overrides |= {"project_doc_max_bytes": 0, "skills.include_instructions": False}
-        return overrides
-
-    @property
-    def _profile(self) -> str:
-        unconfined = self.seat.writes and not self.seat.sandbox.confines
-        return ":danger-full-access" if unconfined else _PROFILE
 
     async def _greet(self, channel: Channel) -> None:
         client = {"name": "conductor-mcp", "version": VERSION}
@@ -158,13 +91,12 @@ class Codex(Agent):
             raise self._auth_fault("its provider's key variable is not set")
 
     async def _open_thread(self, channel: Channel) -> str:
-        await self._greet(channel)
         loaded = await channel.call("config/read", {"cwd": str(self.seat.sandbox.root)})
         servers = loaded.get("config", {}).get("mcp_servers") or {}
         # No `cwd`: with one, Codex saves the folder as trusted in the user's config.
         options = {
             "approvalPolicy": "never",
-            "permissions": self._profile,
+            "permissions": config.profile(self.seat),
             "config": {"mcp_servers": {name: {"enabled": False} for name in servers}},
         }
         if self.conversation.id:
@@ -174,10 +106,9 @@ class Codex(Agent):
             opened = await channel.call(
                 "thread/start", options | {"ephemeral": not self.seat.writes}
             )
-        if (opened.get("activePermissionProfile") or {}).get("id") != self._profile:
-            raise Fault(
-                "agent_unavailable", "Codex did not take our sandbox profile. Update Codex."
-            )
+        if (opened.get("activePermissionProfile") or {}).get("id") != config.profile(self.seat):
+            remedy = "Update it, or have the profile allowed in its managed requirements.toml."
+            raise Fault("agent_unavailable", f"Codex did not take our sandbox profile. {remedy}")
         self._joined(opened["thread"]["id"])
         return str(opened["thread"]["id"])
 
@@ -222,23 +153,25 @@ class Codex(Agent):
         await super().close()
 
     def _transcripts(self) -> Iterable[Path]:
-        return _folder(self.seat.settings).glob(f"sessions/*/*/*/*-{self.conversation.id}.jsonl")
+        return config.folder(self.seat.settings).glob(
+            f"sessions/*/*/*/*-{self.conversation.id}.jsonl"
+        )
 
     def _observe(self, message: Json) -> None:
         params = message["params"]
         match message["method"], params.get("item"):
             case "item/started", {"type": "commandExecution", "id": call_id, "command": command}:
-                self._command_started(call_id, _without_shell(command))
+                self.activity.command_started(call_id, _without_shell(command))
             case "item/completed", {"type": "commandExecution", "id": call_id} as item:
                 output = item.get("aggregatedOutput") or ""
-                self._command_ended(call_id, output, item.get("exitCode") == 0)
+                self.activity.tool_ended(call_id, output, item.get("exitCode") == 0)
             case "item/completed", {"type": "fileChange", "changes": changes}:
                 for change in changes:
-                    self._used_tool("edit", change["path"])
+                    self.activity.used_tool("edit", change["path"])
             case "item/completed", {"type": "agentMessage", "text": str(text)}:
                 self._last_message = text
                 if not text.startswith("{"):
-                    self._tell("said", text)
+                    self.activity.tell("said", text)
             case "thread/tokenUsage/updated", _ if params["turnId"] == self._turn_id:
                 self._count(params["tokenUsage"]["last"])
             case "error", _ if params["willRetry"]:
@@ -256,6 +189,8 @@ class Codex(Agent):
             return self._auth_fault(cause)
         if any(word in str(error.get("codexErrorInfo")) for word in _QUOTA_WORDS):
             return Fault("quota", f"Codex is out of quota: {cause}")
+        if "modelNotFound" in str(error.get("codexErrorInfo")):
+            return Fault("agent_unavailable", f"Codex has no such model: {cause}")
         return Fault("agent_crashed", f"Codex failed: {cause}")
 
 

@@ -9,13 +9,15 @@ from pathlib import Path
 
 import anyio
 
-from conductor_mcp.agents.base import Agent, Launch
+from conductor_mcp.agents.base import Agent
 from conductor_mcp.agents.channel import Channel
+from conductor_mcp.agents.claude import config
 from conductor_mcp.agents.schema import Json, schema_of
 from conductor_mcp.records.answers import Answer
 from conductor_mcp.records.errors import Fault
 from conductor_mcp.records.settings import Settings
 from conductor_mcp.records.status import Usage
+from conductor_mcp.system.child import Launch
 from conductor_mcp.system.files import write_atomically
 from conductor_mcp.system.text import one_line
 
@@ -23,24 +25,11 @@ _HEADLESS = (
     *("-p", "--input-format", "stream-json", "--output-format", "stream-json", "--verbose"),
     *("--disable-slash-commands", "--replay-user-messages", "--permission-prompts", "none"),
 )
-_KEPT_SETTINGS = (
-    *("model", "modelOverrides", "effortLevel", "alwaysThinkingEnabled", "apiKeyHelper"),
-    *("awsAuthRefresh", "awsCredentialExport", "gcpAuthRefresh", "forceLoginMethod"),
-)
-"""What `--restricted` drops along with the user's hooks and permissions, and we put back."""
 _KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN")
-_CLOUDS = ("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY")
-
-
-def _folder(settings: Settings) -> Path:
-    return Path(settings.env.get("CLAUDE_CONFIG_DIR") or settings.home / ".claude").expanduser()
-
-
-def _user_settings(settings: Settings) -> Json:
-    # Claude Code itself passes over a settings file that it cannot parse.
-    with suppress(OSError, ValueError, TypeError):
-        return dict(json.loads((_folder(settings) / "settings.json").read_text("utf-8-sig")))
-    return {}
+_CLOUDS = (f"CLAUDE_CODE_USE_{cloud}" for cloud in ("BEDROCK", "VERTEX", "FOUNDRY", "MANTLE"))
+_LOGIN_VARIABLES = (*_KEYS, *_CLOUDS)
+_LOGGED_OUT = {"tokenSource": "none", "apiProvider": "firstParty"}
+_LOGIN_ERRORS = ("authentication_failed", "oauth_org_not_allowed", "cloud_credential_error")
 
 
 async def _control(channel: Channel, what: str) -> None:
@@ -58,6 +47,7 @@ class Claude(Agent):
     login_hint = "Run `claude auth login`, or check ANTHROPIC_API_KEY."
     history_row = b'"parentUuid"'
     needs = ("socat",)
+    interactive = True
 
     _unheard: set[str] | None = None
     """Messages sent in this turn that Claude Code has not taken up yet."""
@@ -70,17 +60,16 @@ class Claude(Agent):
 
     @classmethod
     def login_files(cls, settings: Settings) -> list[Path]:
-        return [
-            _folder(settings) / n for n in (".credentials.json", "settings.json", ".claude.json")
-        ]
+        names = (".credentials.json", "settings.json", ".claude.json", "backups")
+        return [config.folder(settings) / name for name in names]
 
     @classmethod
     def has_login(cls, settings: Settings) -> bool:
-        saved, account = _user_settings(settings), settings.home / ".claude.json"
+        saved, account = config.saved(settings), config.account_file(settings)
         return (
-            any(map((settings.env | saved.get("env", {})).get, (*_KEYS, *_CLOUDS)))
+            any(map((settings.env | saved.get("env", {})).get, _LOGIN_VARIABLES))
             or "apiKeyHelper" in saved
-            or (_folder(settings) / ".credentials.json").exists()
+            or (config.folder(settings) / ".credentials.json").exists()
             or (account.exists() and b'"oauthAccount"' in account.read_bytes())
         )
 
@@ -107,26 +96,12 @@ class Claude(Agent):
 
     def _command(self, *options: str) -> Launch:
         seat, sandbox = self.seat, self.seat.sandbox
-        saved = _user_settings(seat.settings)
-        saved_env = {name: str(value) for name, value in saved.get("env", {}).items()}
-        env = {"CLAUDE_CODE_MAX_RETRIES": "5"} | sandbox.agent_env | saved_env
-        env |= {"CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1", "DISABLE_AUTOUPDATER": "1"}
-        # Memories would outlive the checkout, and we take our own diff.
-        env |= {"CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1", "CLAUDE_CODE_BASH_EDIT_DIFF": "0"}
-        if sandbox.mounts:
-            env["CLAUDE_CODE_TMPDIR"] = str(sandbox.tmp)
-        else:  # It makes sockets there, and the scratch folder's own path is too long for one.
-            env["TMPDIR"] = sandbox.environment.variables.get("TMPDIR", "/tmp")
         argv = [self.executable, *options, "--restricted", "--strict-mcp-config"]
         argv += ["--tools", ",".join(self._tools)]
         if seat.writes:
-            env["CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD"] = "1"
-            argv += ["--add-dir", str(sandbox.root)]
-            argv += ["--permission-mode", "acceptEdits"]
+            argv += ["--add-dir", str(sandbox.root), "--permission-mode", "acceptEdits"]
         else:
-            env["CLAUDE_CODE_DISABLE_CLAUDE_MDS"] = "1"
-            argv += ["--permission-mode", "dontAsk"]
-            argv.append("--no-session-persistence")
+            argv += ["--permission-mode", "dontAsk", "--no-session-persistence"]
         if seat.model:
             argv.append(f"--model={seat.model}")
         if self.conversation.id:
@@ -135,40 +110,25 @@ class Claude(Agent):
             self._joined(str(uuid.uuid4()))
             argv += ["--session-id", str(self.conversation.id)]
         # In a file, since a key helper's command may hold the key itself.
-        file = seat.private / "settings.json"
-        write_atomically(file, json.dumps(self._settings(saved, env)).encode(), durable=False)
+        file, env = seat.private / "settings.json", config.variables(seat)
+        write_atomically(file, json.dumps(config.of_seat(seat, env)).encode(), durable=False)
         argv += ["--settings", str(file)]
         argv = sandbox.around_agent(argv, sandbox.root, [seat.private])
         return Launch(argv=argv, env=env, cwd=str(sandbox.checkout))
 
-    def _settings(self, saved: Json, env: dict[str, str]) -> Json:
-        sandbox = self.seat.sandbox
-        settings = {name: saved[name] for name in _KEPT_SETTINGS if name in saved}
-        settings["permissions"] = {"deny": saved.get("permissions", {}).get("deny", [])}
-        if not self.seat.writes:
-            return settings
-        # Bash may run unasked only because the sandbox below confines it, or fails the launch.
-        settings["permissions"]["allow"] = ["Bash"]
-        secrets = type(sandbox.environment)(env, sandbox.environment.key_names).secrets
-        settings["sandbox"] = {
-            "enabled": sandbox.confines,
-            "failIfUnavailable": sandbox.confines,
-            "autoAllowBashIfSandboxed": True,
-            "allowUnsandboxedCommands": False,
-            "filesystem": {
-                "denyRead": [str(path) for path in (*sandbox.unreadable, self.seat.private)],
-                "allowWrite": [str(sandbox.tmp)],
-            },
-            "credentials": {"envVars": [{"name": name, "mode": "deny"} for name in secrets]},
-            "network": {"allowedDomains": ["*"] if sandbox.network else []},
-        }
-        return settings
-
     async def _greet(self, channel: Channel) -> None:
+        """It answers these before it reads on, so a prompt need not wait for them."""
         await _control(channel, "initialize")
-        while (await channel.receive()).get("type") != "control_response":
-            pass
-        if not self.has_login(self.seat.settings):
+        await _control(channel, "get_settings")
+
+    async def _try_out(self, channel: Channel) -> None:
+        await self._greet(channel)
+        replies: list[Json] = []
+        while len(replies) < 2:
+            if (event := await channel.receive()).get("type") == "control_response":
+                self._dispatch(self._observe, event)
+                replies.append(event["response"].get("response") or {})
+        if any(reply.get("account") == _LOGGED_OUT for reply in replies):
             raise self._auth_fault("it is logged out")
 
     async def _turn(self, channel: Channel, prompt: str, answer: type[Answer]) -> object:
@@ -197,7 +157,7 @@ class Claude(Agent):
         return True
 
     def _transcripts(self) -> Iterable[Path]:
-        return _folder(self.seat.settings).glob(f"projects/*/{self.conversation.id}.jsonl")
+        return config.folder(self.seat.settings).glob(f"projects/*/{self.conversation.id}.jsonl")
 
     def _observe(self, event: Json) -> None:
         match event:
@@ -213,26 +173,43 @@ class Claude(Agent):
                     found = ", ".join(sorted(extra))
                     message = f"{self.title} has tools that it was not given ({found}). Update it."
                     raise Fault("agent_unavailable", message)
+            case {"type": "control_response", "response": {"response": reply}}:
+                self._require_confinement(reply)
             case {"type": "system", "subtype": "api_retry"}:
                 status = event.get("error_status")
                 self._retrying(f"{event.get('error')} ({status or 'no connection'})", status)
             case {"type": "rate_limit_event", "rate_limit_info": {"resetsAt": resets_at}}:
                 self._resets_at = float(resets_at)
 
+    def _require_confinement(self, reply: Json) -> None:
+        """Managed settings outrank ours, and Bash would then run unasked and unconfined."""
+        excluded = reply.get("effective", {}).get("sandbox", {}).get("excludedCommands")
+        unconfined = excluded or reply.get("sandbox_enabled") is False
+        if unconfined and self.seat.writes and self.seat.sandbox.confines:
+            raise Fault(
+                "agent_unavailable",
+                f"{self.title}'s managed settings switch its sandbox off, or exclude commands "
+                "from it. Use another worker, or ask your administrator.",
+            )
+
     def _observe_block(self, block: Json, speaker: str) -> None:
         match block:
             case {"type": "text", "text": str(text)} if speaker == "assistant":
-                self._tell("said", text)
+                self.activity.tell("said", text)
             case {"type": "tool_use", "name": "Bash", "input": {"command": str(command)}}:
-                self._command_started(block["id"], command)
+                self.activity.command_started(block["id"], command)
             case {"type": "tool_use", "name": "Edit" | "Write", "input": {"file_path": str(path)}}:
-                self._used_tool("edit", path)
+                self.activity.used_tool("edit", path)
             case {"type": "tool_use", "name": "StructuredOutput"}:
-                self._progress()
+                self.activity.progressed()
             case {"type": "tool_use", "name": name, "input": given}:
-                self._used_tool("read", given.get("file_path") or given.get("pattern") or name)
+                self.activity.used_tool(
+                    "read", given.get("file_path") or given.get("pattern") or name
+                )
             case {"type": "tool_result", "tool_use_id": call_id}:
-                self._command_ended(call_id, str(block.get("content")), not block.get("is_error"))
+                self.activity.tool_ended(
+                    call_id, str(block.get("content")), not block.get("is_error")
+                )
 
     def _count(self, result: Json) -> None:
         usage, total = result["usage"], float(result["total_cost_usd"])
@@ -250,7 +227,7 @@ class Claude(Agent):
 
     def _failure(self, result: Json) -> Fault:
         cause = one_line(str(result.get("result") or result.get("errors") or result.get("subtype")))
-        if self._error == "authentication_failed" or result.get("api_error_status") == 401:
+        if self._error in _LOGIN_ERRORS or result.get("api_error_status") == 401:
             return self._auth_fault(cause)
         if self._error in ("rate_limit", "billing_error"):
             when = time.gmtime(self._resets_at)
@@ -259,4 +236,6 @@ class Claude(Agent):
                 "quota",
                 f"{self.title} is out of quota: {cause}.{resets if self._resets_at else ''}",
             )
+        if self._error == "model_not_found":
+            return Fault("agent_unavailable", f"{self.title} has no such model: {cause}")
         return Fault("agent_crashed", f"{self.title} failed: {cause}")

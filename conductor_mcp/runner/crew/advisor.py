@@ -38,9 +38,10 @@ class Advisor:
 
     async def rest(self) -> None:
         """Free the agent's memory through a long wait; a short one is not worth a restart."""
-        await anyio.sleep(_IDLE_SECONDS)
-        async with self._busy:
-            await self.agent.close()
+        while True:
+            await anyio.sleep(_IDLE_SECONDS)
+            async with self._busy:
+                await self.agent.close()
 
     async def _ask_twice(self, prompt: str, answer: type[A], check: Callable[[A], str | None]) -> A:
         try:
