@@ -198,6 +198,12 @@ def test_codex_keeps_the_projects_instructions_and_leaves_its_config_alone(world
     assert not (world.root / "served").exists()
 
 
+def test_codex_keeps_the_users_instructions_in_a_project_that_has_none(world):
+    write(world.home, {".codex/AGENTS.md": "Write British English."})
+    world.run(agent="codex")
+    assert "Write British English." in world.asked("work")[0].text
+
+
 @each_worker
 def test_model_picks_the_workers_model_alone(world, agent):
     assert world.run(agent=agent, model="special-model").state == "accepted"

@@ -6,7 +6,7 @@ from pathlib import Path
 from anyio import to_thread
 
 from conductor_mcp.agents import AGENTS, roster
-from conductor_mcp.desk.launch import head_start, launch
+from conductor_mcp.desk.launch import launch
 from conductor_mcp.records.base import AgentName
 from conductor_mcp.records.errors import Refused
 from conductor_mcp.records.request import Request
@@ -98,7 +98,7 @@ def _start(state: StateFolder, request: Request, settings: Settings) -> Run:
     try:
         with lock(run.control_lock):
             if not (run.has_runner or run.status.done):  # Another server may have seen it first.
-                launch(run, settings, head_start(run, settings))
+                launch(run, settings, new=True)
     except (Refused, OSError):
         run.clear_up()
         remove(run.path)

@@ -34,19 +34,11 @@ def pane_of(run: Run, settings: Settings) -> Pane:
     return Pane(require("tmux", settings), run.id)
 
 
-def launch(run: Run, settings: Settings, manager: Launch | None = None) -> None:
+def launch(run: Run, settings: Settings, *, new: bool = False) -> None:
     """Return once the runner holds the run's lock. Call with the control lock held.
 
     Settings and keys go over a socket, so they are in no file, command line or tmux environment.
     """
-    plain = settings.model_dump(mode="json", exclude={"env", "http_token"})
-    handoff = {
-        "run_id": run.id,
-        "manager": manager,
-        "after": run.request.after,
-        "deadline": run.status.deadline,
-        "settings": plain | {"env": settings.env},  # Pydantic would not dump bytes outside UTF-8.
-    }
     address = socket_folder() / f"{run.id}.launch"
     env = {name: os.environ[name] for name in _RUNNER_VARIABLES if name in os.environ}
     env["PYDANTIC_DISABLE_PLUGINS"] = "__all__"  # Looking for them reads every installed package.
@@ -58,9 +50,10 @@ def launch(run: Run, settings: Settings, manager: Launch | None = None) -> None:
             listener.settimeout(_START_SECONDS)
             argv = [sys.executable, "-P", "-X", "utf8", "-m", "conductor_mcp.runner", str(address)]
             pane_of(run, settings).open(argv, env)
+            handoff = _handoff(run, settings, new)  # While its Python starts.
             with listener.accept()[0] as runner:
                 runner.settimeout(_START_SECONDS)
-                runner.sendall(json.dumps(handoff).encode() + b"\n")
+                runner.sendall(handoff)
                 if not runner.recv(1):
                     raise ConnectionError("it exited at once")
     except (TimeoutError, ConnectionError) as error:
@@ -70,7 +63,19 @@ def launch(run: Run, settings: Settings, manager: Launch | None = None) -> None:
         address.unlink(missing_ok=True)
 
 
-def head_start(run: Run, settings: Settings) -> Launch | None:
+def _handoff(run: Run, settings: Settings, new: bool) -> bytes:
+    plain = settings.model_dump(mode="json", exclude={"env", "http_token"})
+    handoff = {
+        "run_id": run.id,
+        "manager": _head_start(run, settings) if new else None,
+        "after": run.request.after,
+        "deadline": run.status.deadline,
+        "settings": plain | {"env": settings.env},  # Pydantic would not dump bytes outside UTF-8.
+    }
+    return json.dumps(handoff).encode() + b"\n"
+
+
+def _head_start(run: Run, settings: Settings) -> Launch | None:
     """How to start a new run's DSH, which can then boot while the runner loads its modules."""
     request = run.request
     if request.manager != "dsh" or request.kind != "task":

@@ -1,6 +1,7 @@
 """The user's own Codex configuration, and what a seat overrides in it."""
 
 import json
+import os
 import re
 import tomllib
 from contextlib import suppress
@@ -74,7 +75,11 @@ def _overrides(seat: Seat) -> Json:
         overrides["model"] = seat.model
     if not seat.writes:
         overrides["projects"] = {str(sandbox.root): {"trust_level": "untrusted"}}
-        overrides |= {"project_doc_max_bytes": 0, "skills.include_instructions": False}
+        overrides["skills.include_instructions"] = False
+    # Codex would start a sandbox only to find that the project has no instructions.
+    names = ["AGENTS.md", "AGENTS.override.md", *theirs.get("project_doc_fallback_filenames", [])]
+    if not (seat.writes and any(os.path.lexists(sandbox.checkout / name) for name in names)):
+        overrides["project_doc_max_bytes"] = 0
     return overrides
 
 
