@@ -293,6 +293,7 @@ async def test_resources_are_listed_live_typed_paged_and_fenced(world):
         assert completed.completion.values == [run_id]
 
 
+@pytest.mark.filterwarnings("ignore:resources/subscribe is removed")
 async def test_older_clients_hear_of_changes(world):
     world.script([HELLO, gate := Gate(receipt())])
     heard = {

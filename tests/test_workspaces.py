@@ -285,6 +285,22 @@ def test_undo_brings_a_private_file_back_private(world):
     assert (world.workspace / "README.md").stat().st_mode & 0o777 == 0o600
 
 
+def test_a_private_file_comes_back_private_after_an_undo_that_failed(world, monkeypatch):
+    def fail_on_the_readme(descriptor):
+        if "README" in os.readlink(f"/proc/self/fd/{descriptor}"):
+            raise OSError("No space left on device")
+
+    (world.workspace / "README.md").chmod(0o600)
+    world.script([HELLO, Shell("unlink README.md")])
+    run_id = world.run().run_id
+    monkeypatch.setattr(os, "fsync", fail_on_the_readme)
+    with pytest.raises(Refused, match="No space"):
+        world.conductor.undo(run_id)
+    monkeypatch.undo()
+    world.conductor.undo(run_id)
+    assert (world.workspace / "README.md").stat().st_mode & 0o777 == 0o600
+
+
 def test_work_past_the_limit_is_still_kept(world):
     world.env["CONDUCTOR_MAX_WORKSPACE_GB"] = "0.001"
     world.script([HELLO, Shell("head -c 2000000 /dev/zero > huge")])

@@ -11,8 +11,9 @@ from conductor_mcp.records.base import AGENT_NAMES, AgentName
 
 
 def _load(name: AgentName) -> type[Agent]:
-    import_module(f"{__name__}.{name}")
-    return next(kind for kind in Agent.__subclasses__() if kind.name == name)
+    found = vars(import_module(f"{__name__}.{name}")).values()
+    agents = (each for each in found if isinstance(each, type) and issubclass(each, Agent))
+    return next(kind for kind in agents if getattr(kind, "name", None) == name)
 
 
 AGENTS: Mapping[AgentName, type[Agent]] = {name: _load(name) for name in AGENT_NAMES}

@@ -112,7 +112,10 @@ def reply(
 
 def cancel(run_id: RunId, as_json: Json = False) -> None:
     """Stop a run. Its work so far is kept as a patch."""
-    print_status(conductor().cancel(run_id), as_json)
+    status = conductor().cancel(run_id)
+    if status.state != "cancelled":
+        print("The run had ended already, and stays as it is.", file=sys.stderr)
+    print_status(status, as_json)
 
 
 def apply(run_id: RunId, as_json: Json = False) -> None:
@@ -124,7 +127,11 @@ def apply(run_id: RunId, as_json: Json = False) -> None:
 
 def undo(run_id: RunId, as_json: Json = False) -> None:
     """Take applied work out of the workspace, keeping your later changes."""
-    print_status(conductor().undo(run_id), as_json)
+    status = conductor().undo(run_id)
+    if as_json:
+        print_json(status)
+    else:
+        print(f"Undone. To bring the work back: conductor-mcp apply {status.run_id}")
 
 
 def attach(

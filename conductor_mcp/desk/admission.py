@@ -17,7 +17,7 @@ from conductor_mcp.store.runs import Run
 from conductor_mcp.system.bell import socket_folder
 from conductor_mcp.system.environment import RUN_VARIABLE, require
 from conductor_mcp.system.files import lock, remove, write_atomically
-from conductor_mcp.system.sandbox import require_sandbox
+from conductor_mcp.system.sandbox import sandbox_kind
 from conductor_mcp.system.text import encodable
 from conductor_mcp.verify.command import syntax_error
 from conductor_mcp.workspace.origin import resolve_base, users_git
@@ -116,8 +116,7 @@ def _claim_conversation(earlier: Run, run: Run) -> None:
 def _settle_staff(request: Request, settings: Settings) -> None:
     for program in ("tmux", "git"):
         require(program, settings)
-    if settings.sandbox:
-        require_sandbox(settings)
+    sandbox_kind(settings.sandbox).require(settings)
     for name in request.chosen:
         roster.require_agent(name, settings, to_work=request.kind == "task")
     request.manager = roster.choose_manager(settings)

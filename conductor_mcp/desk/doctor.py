@@ -19,7 +19,7 @@ from conductor_mcp.records.settings import Settings
 from conductor_mcp.store.layout import StateFolder
 from conductor_mcp.store.skills import SKILLS, skill
 from conductor_mcp.system.environment import Environment, install_command, require
-from conductor_mcp.system.sandbox import Sandbox, require_sandbox, sandbox_kind
+from conductor_mcp.system.sandbox import Sandbox, sandbox_kind
 from conductor_mcp.system.tmux import Pane
 from conductor_mcp.verify.command import execute
 from conductor_mcp.workspace.origin import users_git
@@ -140,7 +140,7 @@ def _scratch_sandbox(folder: Path, settings: Settings) -> Sandbox:
 def _sandbox(settings: Settings) -> str:
     if not settings.sandbox:
         return "switched off by your settings: workers and checks are not confined"
-    require_sandbox(settings)
+    sandbox_kind(confined=True).require(settings)
     with tempfile.TemporaryDirectory() as name:
         sandbox = _scratch_sandbox(Path(name).resolve(), settings)
         ran = anyio.run(execute, "touch inside; touch ../outside", sandbox, 30)

@@ -124,7 +124,7 @@ def _may_hold_checks(path: str, callers: str) -> bool:
     if file.suffix not in SCRIPT_SUFFIXES:
         return file.suffix == ".rs"
     named = rf"(?<![\w-]){re.escape(file.name)}|-m ([\w.]+\.)?{re.escape(file.stem)}"
-    return bool(re.search(rf"({named})(?![\w.-])", callers))
+    return file.stem in callers and bool(re.search(rf"({named})(?![\w.-])", callers))
 
 
 def _controls_checks(path: str, old: str, new: str) -> bool:

@@ -1,22 +1,23 @@
 """A private copy of the project, which a worker or a check may change freely."""
 
 import filecmp
+import os
 import shutil
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from math import inf
-from pathlib import Path
 from typing import TypeVar
 
 import anyio
 
 from conductor_mcp.records.steps import Snapshot
-from conductor_mcp.system.files import open_up, remove
+from conductor_mcp.system.files import open_up
 from conductor_mcp.system.sandbox import Sandbox
 from conductor_mcp.system.tasks import first_failure
-from conductor_mcp.workspace.fresh import without_rereading
+from conductor_mcp.workspace.fresh import mark_as_written, without_rereading
+from conductor_mcp.workspace.furnishing import PLACEHOLDERS, add_repository, add_what_git_leaves_out
 from conductor_mcp.workspace.git import Git, GitError
 from conductor_mcp.workspace.lending import lend
 from conductor_mcp.workspace.scan import (
@@ -24,29 +25,16 @@ from conductor_mcp.workspace.scan import (
     DEPENDENCY_FOLDERS,
     Scanner,
     TooLarge,
-    is_direct,
     unrecorded,
 )
 from conductor_mcp.workspace.spares import is_large
-from conductor_mcp.workspace.trees import display_name, write_git_dir
+from conductor_mcp.workspace.trees import display_name
 from conductor_mcp.workspace.workspace import Workspace
 
 T = TypeVar("T")
-PLACEHOLDERS = (
-    *(".bash_profile", ".bashrc", ".gitconfig", ".gitmodules", ".idea", ".mcp.json", ".profile"),
-    *(".ripgreprc", ".vscode", ".zprofile", ".zshrc", ".claude"),
-)
-"""Where Claude Code's sandbox puts empty files, which stay behind when it is killed."""
-_CONFIG = """[core]
-repositoryformatversion = 0
-autocrlf = false
-hooksPath = /dev/null
-[user]
-name = conductor-mcp
-email = conductor-mcp@localhost
-[commit]
-gpgsign = false
-"""
+_WRITERS = max((os.cpu_count() or 1) // 2, 1)
+"""Agents start while a checkout is written, and more writers than free cores slow each other."""
+_SALVAGED_FILES, _SALVAGED_FILE_BYTES = 1000, 1_000_000
 
 
 class Checkout:
@@ -62,7 +50,6 @@ class Checkout:
         self._git = workspace.trees.git.using(folder=self.path, index=self.path.with_name("index"))
         self._set_up_file = self.path.with_name("set-up")
         self._head: str | None = None
-        self._written_ns: int | None = None
         self._tree = snapshot.base
 
     async def reset(self, tree: str) -> None:
@@ -75,7 +62,7 @@ class Checkout:
         else:
             await self._hold(tree, "-x")
         self._tree = tree
-        self._add_what_git_leaves_out()
+        self._furnish()
         self._sandbox = None  # The places for what is lent have just been cleaned away.
 
     async def note_set_up(self) -> None:
@@ -87,17 +74,12 @@ class Checkout:
         """Back to the last reset, but ignored files stay: one check's build serves the next."""
         patterns = [*self.workspace.origin.ignore_rules.splitlines(), *self._scanner.patterns]
         await self._hold(self._tree, *(f"--exclude={p}" for p in patterns if p and p[0] != "#"))
-        self._add_what_git_leaves_out()
+        self._furnish()
 
     @property
     def sandbox(self) -> Sandbox:
-        """It lends the workspace's packages, and the objects that the checkout's .git refers to."""
         if self._sandbox is None:
-            bare = self._bare_sandbox
-            lent = {bare.elsewhere(folder): folder for folder in self._object_folders}
-            self._sandbox = lend(
-                self.workspace, self.snapshot.dependencies, replace(bare, lent=lent)
-            )
+            self._sandbox = lend(self.workspace, self.snapshot.dependencies, self._bare_sandbox)
         return self._sandbox
 
     async def capture(self) -> str:
@@ -116,12 +98,12 @@ class Checkout:
         try:
             return await self.capture()
         except TooLarge:
-            sizes = {
-                n: (self.path / n).lstat().st_size for n in await self._scanner.visible(self.path)
-            }
+            visible = await self._scanner.visible(self.path)
+            sizes = {name: (self.path / name).lstat().st_size for name in visible}
             start = await self._names_in(self.snapshot.start)
-            new = sorted(set(sizes).difference(start), key=sizes.__getitem__)
-            drop = [name for n, name in enumerate(new) if n >= 1000 or sizes[name] > 1_000_000]
+            new = sorted(visible.difference(start), key=sizes.__getitem__)
+            small = {name for name in new[:_SALVAGED_FILES] if sizes[name] <= _SALVAGED_FILE_BYTES}
+            drop = set(new) - small
             lenient = replace(self._scanner, max_files=len(sizes) + len(start), max_bytes=inf)
             return await lenient.record(self._git, start, [*drop, *self._litter()])
 
@@ -129,15 +111,14 @@ class Checkout:
         """What was written here that the last capture left out, caches and packages aside."""
         carried = (name for name in self.workspace.carried() if self._is_as_carried(name))
         expected = {*self.snapshot.dependencies, *carried, *PLACEHOLDERS}
-        found = []
+        found: list[str] = []
         for name in await unrecorded(self._git):
             path = self.path / name
             usual = path.name in (*BY_PRODUCTS, *DEPENDENCY_FOLDERS) or name.rstrip("/") in expected
             if usual:
                 continue
             inside = (p for p in path.rglob("*") if not p.is_dir()) if name[-1] == "/" else [path]
-            for file, _ in zip(inside, range(3), strict=False):
-                found.append(display_name(str(file.relative_to(self.path))))
+            found += (display_name(str(file.relative_to(self.path))) for file in islice(inside, 3))
         return found[:50]
 
     @property
@@ -153,7 +134,7 @@ class Checkout:
             )
         shutil.copy2(self._git.index, self._base_index)
         if new and is_large(self._git.index):
-            self._written_ns = self._git.index.stat().st_mtime_ns
+            mark_as_written(self._git)
 
     async def _names_in(self, tree: str) -> list[str]:
         return await self._git.names("ls-tree", "-r", "-z", "--name-only", tree)
@@ -164,8 +145,15 @@ class Checkout:
 
     async def _hold(self, tree: str, *clean: str) -> None:
         async def hold(git: Git) -> None:
+            if self._head and tree == self._tree:  # Most checks edit nothing, and to look is quick.
+                with first_failure():
+                    edited, _ = await anyio.gather(
+                        git("diff-index", "--name-only", tree), git("clean", "-ffdq", *clean)
+                    )
+                if not edited:
+                    return
             used = any(self.path.iterdir())
-            await git("-c", "checkout.workers=0", "read-tree", "--reset", "-u", tree)
+            await git("-c", f"checkout.workers={_WRITERS}", "read-tree", "--reset", "-u", tree)
             if used:
                 await git("clean", "-ffdq", *clean)
 
@@ -174,19 +162,16 @@ class Checkout:
     async def _with_git(self, action: Callable[[Git], Awaitable[T]]) -> T:
         self._git.index.with_suffix(".lock").unlink(missing_ok=True)  # A killed git's.
         try:
-            async with without_rereading(self._git, self._written_ns) as git:
+            async with without_rereading(self._git) as git:
                 return await action(git)
         except (GitError, PermissionError):
             open_up(self.path)  # What ran here may have locked its own files.
             return await action(self._git)
 
-    def _add_what_git_leaves_out(self) -> None:
-        self._write_git_dir()
-        self._copy_carried_files()
-        for name in self.snapshot.empty_folders:
-            if is_direct(self.path, name):
-                with suppress(FileExistsError, NotADirectoryError):
-                    (self.path / name).mkdir(parents=True)
+    def _furnish(self) -> None:
+        assert self._head
+        add_repository(self.workspace, self._bare_sandbox, self._head, self._base_index)
+        add_what_git_leaves_out(self.workspace, self.snapshot, self.path)
 
     def _is_as_carried(self, name: str) -> bool:
         ours, theirs = self.path / name, self.workspace.path / name
@@ -196,34 +181,3 @@ class Checkout:
         paths = [*(self.path / name for name in PLACEHOLDERS), *self.path.glob(".claude/*")]
         empty = (p for p in paths if p.is_file() and not p.is_symlink() and not p.stat().st_size)
         return [str(path.relative_to(self.path)) for path in empty]
-
-    @property
-    def _object_folders(self) -> list[Path]:
-        origin = self.workspace.origin
-        history = [origin.git_dir / "objects"] if origin.git_dir and origin.head else []
-        return [self.workspace.trees.objects, *history]
-
-    def _write_git_dir(self) -> None:
-        """A repository for the worker's and the checks' own use. We never run git on it."""
-        workspace, git_dir = self.workspace, self.path / ".git"
-        remove(git_dir)
-        places = map(self._bare_sandbox.elsewhere, self._object_folders)
-        ignored = [*workspace.scanner.patterns, *(f"/{name}" for name in PLACEHOLDERS)]
-        files = {
-            "config": _CONFIG,
-            "HEAD": "ref: refs/heads/conductor\n",
-            "refs/heads/conductor": f"{self._head}\n",
-            "objects/info/alternates": "".join(f"{place}\n" for place in places),
-            "info/exclude": "\n".join([workspace.origin.ignore_rules, *ignored]),
-        }
-        write_git_dir(git_dir, files)
-        shutil.copy2(self._base_index, git_dir / "index")
-        if workspace.origin.git_dir and (workspace.origin.git_dir / "shallow").exists():
-            shutil.copy(workspace.origin.git_dir / "shallow", git_dir)
-
-    def _copy_carried_files(self) -> None:
-        for name in self.workspace.carried():
-            source, target = self.workspace.path / name, self.path / name
-            if is_direct(self.path, name) and not (target.is_symlink() or target.exists()):
-                target.parent.mkdir(parents=True, exist_ok=True)
-                (shutil.copytree if source.is_dir() else shutil.copy2)(source, target)

@@ -7,13 +7,15 @@ file system has finer times, and they show which files really were touched.
 
 import os
 import shutil
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any
 
+from conductor_mcp.system.files import statuses
 from conductor_mcp.workspace.git import Git
 
+_MARK = "written"
 _SECOND = 1_000_000_000
 
 
@@ -23,10 +25,17 @@ class _Trusting(Git):
         return await super().__call__(*args, **streams)
 
 
+def mark_as_written(git: Git) -> None:
+    """Call when every file matches the index, before anything else can touch one."""
+    git.index.with_name(_MARK).touch()
+
+
 @asynccontextmanager
-async def without_rereading(git: Git, written_ns: int | None) -> AsyncIterator[Git]:
-    """`git`, for a folder whose files all matched the index at `written_ns`."""
-    if written_ns is None or git.index.stat().st_mtime_ns // _SECOND > written_ns // _SECOND:
+async def without_rereading(git: Git) -> AsyncIterator[Git]:
+    """`git`, or one that does the same with less reading while its index is as new as the mark."""
+    mark = git.index.with_name(_MARK)
+    written_ns = mark.stat().st_mtime_ns if mark.exists() else 0
+    if not written_ns or git.index.stat().st_mtime_ns // _SECOND > written_ns // _SECOND:
         yield git
         return
     # On a copy, so that no crash leaves an index that trusts too much.
@@ -36,16 +45,14 @@ async def without_rereading(git: Git, written_ns: int | None) -> AsyncIterator[G
     trusting = _Trusting(git.program, git.cwd, git.using(index=copy).env)
     entries = await git.names("ls-files", "-z", "--stage")
     # An entry that is set anew has no times, so git reads its file.
-    touched = [entry for entry in entries if _is_touched(git.cwd, entry, written_ns)]
-    await trusting.feed("update-index", "--index-info", lines=touched)
+    await trusting.feed("update-index", "--index-info", lines=_touched(git, entries, written_ns))
     yield trusting
     os.utime(copy, ns=(looked_ns, looked_ns))
     copy.replace(git.index)
 
 
-def _is_touched(folder: Path, entry: str, since_ns: int) -> bool:
-    name = entry.partition("\t")[2]
-    try:
-        return os.lstat(f"{folder}/{name}").st_ctime_ns >= since_ns
-    except OSError:
-        return True
+def _touched(git: Git, entries: list[str], since_ns: int) -> Iterator[str]:
+    found = statuses(git.cwd, (entry.partition("\t")[2] for entry in entries))
+    for entry, status in zip(entries, found, strict=True):
+        if status is None or status.st_ctime_ns >= since_ns:
+            yield entry

@@ -14,8 +14,12 @@ _NODE_CACHES = (".cache", ".vite", ".vite-temp", ".vitest", ".tmp")
 
 
 def lend(workspace: Workspace, names: Sequence[str], sandbox: Sandbox) -> Sandbox:
-    """Make room for each folder in the checkout, and return the sandbox that fills it."""
-    lent, caches, variables = dict(sandbox.lent), list(sandbox.caches), dict(sandbox.variables)
+    """Make room for each folder in the checkout, and return the sandbox that fills it.
+
+    It also lends the objects that the checkout's .git refers to.
+    """
+    lent = {sandbox.elsewhere(folder): folder for folder in workspace.object_folders}
+    caches, variables = list(sandbox.caches), dict(sandbox.variables)
     for name in names:
         source, place, seen = workspace.path / name, sandbox.checkout / name, sandbox.root / name
         if not (is_direct(sandbox.checkout, name) and place.parent.is_dir()):

@@ -10,6 +10,7 @@ from pathlib import Path
 import anyio
 
 from conductor_mcp.records.errors import Fault
+from conductor_mcp.system.files import statuses
 from conductor_mcp.system.tasks import first_failure
 from conductor_mcp.workspace.git import Git
 from conductor_mcp.workspace.trees import Trees
@@ -83,9 +84,9 @@ class Scanner:
 
         Hashing a file takes a fraction of the time that storing it does.
         """
-        names = await self.visible(git.cwd)
+        names = sorted(await self.visible(git.cwd))
         self._check_size(git.cwd, names, names)
-        await git.feed("update-index", "--add", "--info-only", "--stdin", lines=sorted(names))
+        await git.feed("update-index", "--add", "--info-only", "--stdin", lines=names)
         await _forget(git, await git.names("diff-index", "-z", "--cached", "--name-only", stored))
 
     def _still_there(self, folder: Path, keep: Collection[str], visible: set[str]) -> list[str]:
@@ -96,8 +97,9 @@ class Scanner:
         spellings = {name.casefold() for name in visible}
         return [name for name in found if name.casefold() not in spellings]
 
-    def _check_size(self, folder: Path, wanted: set[str], new: set[str]) -> None:
-        if len(wanted) > self.max_files or _bytes(folder, new) > self.max_bytes:
+    def _check_size(self, folder: Path, wanted: Collection[str], changed: Collection[str]) -> None:
+        sizes = (status.st_size for status in statuses(folder, changed) if status)
+        if len(wanted) > self.max_files or sum(sizes) > self.max_bytes:
             raise TooLarge(
                 "cannot_verify",
                 f"The files that are not ignored pass the limit of {self.max_files:,} files or "
@@ -113,16 +115,6 @@ async def unrecorded(git: Git) -> list[str]:
 
 async def _forget(git: Git, names: Collection[str]) -> None:
     await git.feed("update-index", "--force-remove", "--stdin", lines=names)
-
-
-def _bytes(folder: Path, names: set[str]) -> int:
-    total = 0
-    for name in names:
-        try:
-            total += os.lstat(f"{folder}/{name}").st_size
-        except FileNotFoundError:
-            continue
-    return total
 
 
 # These two run several times for each file of a large diff, and pathlib would take most of that.

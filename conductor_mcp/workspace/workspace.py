@@ -102,6 +102,13 @@ class Workspace:
                 empty.append(name.rstrip("/"))
         return [name for name in dict.fromkeys(packages) if (self.path / name).is_dir()], empty
 
+    @property
+    def object_folders(self) -> list[Path]:
+        """Where a checkout's own git finds the base and the history before it."""
+        origin = self.origin
+        history = [origin.git_dir / "objects"] if origin.git_dir and origin.head else []
+        return [self.trees.objects, *history]
+
     def carried(self) -> list[str]:
         """The ignored files that the settings ask to copy into each checkout."""
         paths = (p for pattern in self.settings.carry for p in self.path.glob(pattern.strip("/")))
