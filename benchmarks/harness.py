@@ -1,7 +1,9 @@
 """Worlds, timers and interfaces that the measurements share."""
 
 import json
+import socket
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
@@ -9,12 +11,21 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import httpx2
+import psutil
 from anyio.from_thread import start_blocking_portal
-from mcp import Client
+from mcp import Client, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
 
 from tests.test_server import serving
 from tests.world import World, until
+
+_EMPTY_SERVER = """
+import sys
+from mcp.server import MCPServer
+server = MCPServer("empty", log_level="WARNING")
+server.tool("nothing")(lambda: "")
+server.run("streamable-http", port=int(sys.argv[1])) if sys.argv[1:] else server.run()
+"""
 
 
 @contextmanager
@@ -79,6 +90,29 @@ def over_mcp(world, transport="stdio"):
 
         call("list_runs")
         yield call
+
+
+def empty_call(world, transport):
+    """How long a tool that does nothing takes, on a server that has no other."""
+    command = [sys.executable, "-c", _EMPTY_SERVER]
+    with ExitStack() as stack:
+        server = StdioServerParameters(command=command[0], args=command[1:], env=world.env)
+        if transport == "HTTP":
+            with socket.create_server(("127.0.0.1", 0)) as free:
+                port = free.getsockname()[1]
+            process = stack.enter_context(subprocess.Popen([*command, str(port)], env=world.env))
+            stack.callback(process.kill)
+            until(psutil.Process(process.pid).net_connections)
+            server = f"http://127.0.0.1:{port}/mcp"
+        portal = stack.enter_context(start_blocking_portal())
+        client = stack.enter_context(portal.wrap_async_context_manager(Client(server)))
+        return median(lambda: portal.call(client.call_tool, "nothing", {}), 21)
+
+
+def bare_command(world):
+    """How long a command takes that only imports our libraries."""
+    command = [sys.executable, "-c", "import typer, anyio; from pydantic import BaseModel"]
+    return median(lambda: subprocess.run(command, env=world.env, check=True), 9)
 
 
 def over_python(world):

@@ -5,15 +5,20 @@ import shutil
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections import defaultdict
 from contextlib import nullcontext
 from datetime import datetime
 from itertools import pairwise
+from pathlib import Path
 
+import anyio
 import psutil
 
 from benchmarks.harness import (
+    bare_command,
+    empty_call,
     median,
     ms,
     new_world,
@@ -26,15 +31,22 @@ from benchmarks.harness import (
     table,
     timed,
 )
+from conductor_mcp import Settings
+from conductor_mcp.agents import AGENTS
+from conductor_mcp.agents.seat import Seat
 from conductor_mcp.demo.script import Shell, plan, receipt
 from conductor_mcp.demo.wire import Say
+from conductor_mcp.desk.doctor import scratch_sandbox
+from conductor_mcp.records.answers import Receipt
+from conductor_mcp.store.layout import StateFolder
 from tests.test_faults import WRONG_KEY
 from tests.test_lifetime import SLEEPERS, sleepers
 from tests.test_server import RawClient
 from tests.test_teamwork import PEER
 from tests.world import COMMAND, HELLO, HELLO_CHECK, Gate, until, write
 
-ROUNDS = 9
+ROUNDS = 21
+BARE_PROMPT = "[conductor-work] Create hello.txt. This is attempt 1."
 BARE = {
     "claude": ["-p", "--permission-mode", "acceptEdits", "--allowedTools=Bash"],
     "codex": ["exec", "--skip-git-repo-check", "-s", "workspace-write"],
@@ -43,12 +55,28 @@ BARE = {
 
 def bare_run(world, agent):
     world.script([HELLO, Say("Done.")])
-    prompt = "[conductor-work] Create hello.txt. This is attempt 1."
-    command = [world.env[f"CONDUCTOR_{agent.upper()}_BIN"], *BARE[agent], prompt]
+    command = [world.env[f"CONDUCTOR_{agent.upper()}_BIN"], *BARE[agent], BARE_PROMPT]
     options = {"env": world.env, "cwd": world.workspace, "input": b"", "capture_output": True}
     seconds, _ = timed(lambda: subprocess.run(command, check=True, **options))
     (world.workspace / "hello.txt").unlink()
     return seconds
+
+
+def sandboxed_run(world, agent):
+    """The agent alone, as a run starts it: what its own sandbox costs, before we do anything."""
+
+    async def work(folder):
+        settings = Settings.load(world.env)
+        seat = Seat("worker", scratch_sandbox(folder, settings), folder / "private", settings)
+        worker, start = AGENTS[agent](seat), time.perf_counter()
+        await worker.ask(BARE_PROMPT, Receipt)
+        seconds = time.perf_counter() - start
+        await worker.close()
+        return seconds
+
+    world.script([HELLO])
+    StateFolder(world.state).create()
+    return anyio.run(work, Path(tempfile.mkdtemp(dir=world.root)))
 
 
 def conducted_run(world, call, prompt="Create hello.txt.", **options):
@@ -80,7 +108,7 @@ def own_time_after_the_work(world, run_id, last_reply):
 
 
 def hello():
-    table("Hello task over stdio", "Bare agent", "Delegate to verdict", "Ratio")
+    table("Hello task over stdio", "Bare agent", "Time", "Ratio")
     notes = []
     for agent in BARE:
         with new_world() as world, over_mcp(world) as call:
@@ -93,6 +121,7 @@ def hello():
 
             for _ in range(ROUNDS):
                 times["bare"].append(bare_run(world, agent))
+                times["alone in its sandbox"].append(sandboxed_run(world, agent))
                 world.script([HELLO, last_reply], plan=plan(HELLO_CHECK, agent=agent))
                 world.model.questions.clear()
                 seconds, run_id = conducted_run(world, call, agent=agent)
@@ -171,6 +200,9 @@ def tools():
                     )
             shutil.rmtree(world.state / "runs")
     table("Small / large, in ms", *columns)
+    with new_world() as world:
+        floors = [*(empty_call(world, name) for name in ("stdio", "HTTP")), bare_command(world)]
+    row("Floor", *(ms(each)[:-3] for each in floors), "0")
     for tool in columns["stdio"][0]:
         cells = (" / ".join(ms(each[tool])[:-3] for each in pair) for pair in columns.values())
         row(f"`{tool}`", *cells)
@@ -178,7 +210,6 @@ def tools():
 
 def start_up():
     empty = "from mcp.server import MCPServer; MCPServer('empty').run()"
-    floor = [sys.executable, "-c", "import typer, anyio; from pydantic import BaseModel"]
     with new_world() as world:
 
         def list_tools(*command):
@@ -196,7 +227,7 @@ def start_up():
             ]
             bare, ours = map(statistics.median, zip(*pairs, strict=True))
             row(f"Spawn to `tools/list`{label}", ms(bare), f"{ms(ours)} ({ours / bare:.2f}x)")
-        imports = median(lambda: subprocess.run(floor, env=world.env, check=True), ROUNDS)
+        imports = bare_command(world)
         for command in ("status", "show", "list", "logs", "stats", "lessons"):
             row(
                 f"`conductor-mcp {command}`", ms(imports), ms(median(lambda: world.cli(command), 5))

@@ -193,6 +193,15 @@ def test_dsh_runs_on_other_providers(world, provider):
     assert world.asked("plan")[0].path.startswith(paths.get(provider, "/v1/chat/completions"))
 
 
+def test_dsh_leaves_room_to_answer_in_a_small_context(world):
+    world.configure(
+        f'dsh_provider = "openai-compatible"\ndsh_model = "any"\ndsh_context_tokens = 16000\n'
+        f'dsh_base_url = "{world.model.url}/v1"\n'
+    )
+    assert world.run().state == "accepted"
+    assert world.asked("work")[0].body["max_tokens"] == 4000
+
+
 @pytest.mark.parametrize(
     ("lost_key", "agent"), [("SCRIPTED_CODEX_KEY", "claude"), ("ANTHROPIC_API_KEY", "codex")]
 )

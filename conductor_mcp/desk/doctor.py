@@ -124,7 +124,7 @@ def _skills(_: Settings) -> str:
     return str(SKILLS)
 
 
-def _scratch_sandbox(folder: Path, settings: Settings) -> Sandbox:
+def scratch_sandbox(folder: Path, settings: Settings) -> Sandbox:
     for name in ("workspace", "checkout", "scratch"):
         (folder / name).mkdir()
     return sandbox_kind(settings.sandbox)(
@@ -142,7 +142,7 @@ def _sandbox(settings: Settings) -> str:
         return "switched off by your settings: workers and checks are not confined"
     sandbox_kind(confined=True).require(settings)
     with tempfile.TemporaryDirectory() as name:
-        sandbox = _scratch_sandbox(Path(name).resolve(), settings)
+        sandbox = scratch_sandbox(Path(name).resolve(), settings)
         ran = anyio.run(execute, "touch inside; touch ../outside", sandbox, 30)
         if not (sandbox.checkout / "inside").exists() or Path(name, "outside").exists():
             raise Refused("missing_tool", f"It does not confine as it should: {ran.output}")
@@ -158,7 +158,7 @@ def _sandbox(settings: Settings) -> str:
 def _agent(name: AgentName, settings: Settings) -> str:
     roster.require_agent(name, settings, to_work=True)
     with tempfile.TemporaryDirectory() as folder:
-        sandbox = _scratch_sandbox(Path(folder).resolve(), settings)
+        sandbox = scratch_sandbox(Path(folder).resolve(), settings)
         seat = Seat("worker", sandbox, Path(folder, "private"), settings)
         agent = AGENTS[name](seat)
         anyio.run(agent.try_out)
