@@ -103,6 +103,11 @@ def test_codex_may_keep_its_key_in_its_own_dotenv(world):
     assert world.run(agent="codex").state == "accepted"
 
 
+def test_nulls_in_claudes_settings_count_as_absent(world):
+    write(world.home, {".claude/settings.json": '{"env": null, "permissions": {"deny": null}}'})
+    assert world.run(agent="claude").state == "accepted"
+
+
 def test_an_unknown_model_is_no_crash_to_retry(world):
     world.script([HttpError(404, {"type": "not_found_error", "message": "model: nonesuch"})])
     assert world.run(agent="claude", model="nonesuch").error.code == "agent_unavailable"

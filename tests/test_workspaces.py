@@ -228,6 +228,29 @@ def test_setup_runs_and_ignored_files_are_carried_but_never_delivered(world):
     assert (world.workspace / ".env").read_text() == "MODE=test\n"
 
 
+def test_a_lent_folder_keeps_its_tracked_files(world):
+    world.commit({"vendor/patched": "1", ".gitignore": "vendor/*\n!vendor/patched\n"})
+    write(world.workspace, {"vendor/patched": "edited", "vendor/installed": ""})
+    world.configure(f'[workspaces."{world.workspace}"]\ndependencies = ["vendor"]\nsetup = ":"\n')
+    before = contents(world.workspace)
+    assert world.run(checks="grep edited vendor/patched && ls vendor/installed").verdict.applied
+    assert contents(world.workspace) == before | {"hello.txt": (b"hello\n", False)}
+
+
+def test_a_check_that_swaps_a_folder_for_a_link_misleads_no_other(world):
+    write(world.workspace, {"lib/bad": ""})
+    swap = "test ! -e lib/bad; found=$?; mv lib real && ln -s real lib; exit $found"
+    world.script([HELLO], plan=plan())
+    assert world.run(checks=swap, max_attempts=1).state == "rejected"
+
+
+def test_build_output_outlasts_a_check_that_edits_the_ignore_rules(world):
+    world.commit({".gitignore": "Build/\n"})
+    world.git("config", "core.ignoreCase", "true")
+    checks = ["mkdir build; touch build/out; : > .gitignore", "test -f build/out"]
+    assert world.run(checks=checks).state == "accepted"
+
+
 def test_a_failing_setup_is_no_verdict(world):
     world.configure(f'[workspaces."{world.workspace}"]\nsetup = "echo no compiler; false"\n')
     error = world.run().error
@@ -252,10 +275,14 @@ def test_a_ref_has_its_submodules_and_line_endings_as_the_folder_has_them(world)
     world.commit()
     write(world.workspace, {"README.md": "An uncommitted project."})
     os.utime(world.workspace / "notes.txt", (1, 1))
+    write(world.workspace, {".git/info/attributes": "*.txt filter=trap"})
+    world.git("config", "filter.trap.clean", f"touch {world.root}/sprung; cat")
+    world.git("config", "filter.trap.required", "true")
     world.script([Shell(r"printf 'two\r\n' >> notes.txt"), HELLO])
     verdict = world.run(base="HEAD", checks=[check, "grep project README.md"]).verdict
     assert (verdict.applied, verdict.artifacts) == (True, ["hello.txt", "notes.txt"])
     assert (world.workspace / "notes.txt").read_bytes() == b"one\r\ntwo\r\n"
+    assert not (world.root / "sprung").exists()
 
 
 def test_what_setup_makes_serves_every_check_and_is_not_the_work(world):

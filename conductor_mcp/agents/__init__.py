@@ -1,6 +1,6 @@
 """One Agent protocol, and the coding agents that speak it.
 
-An agent is the subclass of `Agent` in the module here that bears its `AgentName`.
+Each `AgentName` has a module and a class of that name here, such as `codex.Codex`.
 """
 
 from collections.abc import Mapping
@@ -11,9 +11,8 @@ from conductor_mcp.records.base import AGENT_NAMES, AgentName
 
 
 def _load(name: AgentName) -> type[Agent]:
-    found = vars(import_module(f"{__name__}.{name}")).values()
-    agents = (each for each in found if isinstance(each, type) and issubclass(each, Agent))
-    return next(kind for kind in agents if getattr(kind, "name", None) == name)
+    kind: type[Agent] = getattr(import_module(f"{__name__}.{name}"), name.capitalize())
+    return kind
 
 
 AGENTS: Mapping[AgentName, type[Agent]] = {name: _load(name) for name in AGENT_NAMES}

@@ -110,7 +110,7 @@ async def undo(run: Run, settings: Settings) -> None:
                 remove(run.work)
         status.verdict.applied, status.verdict.not_applied_reason = False, "It was undone"
         run.put(status.verdict)
-        run.put_text("report.md", report(run, status))
+        run.put_text(run.report.name, report(run, status))
         run.publish(status)
 
 

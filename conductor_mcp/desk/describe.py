@@ -9,26 +9,25 @@ from typing import BinaryIO
 from pydantic_core import to_json
 
 from conductor_mcp.desk.launch import pane_of
+from conductor_mcp.records.base import Record
 from conductor_mcp.records.evidence import StoredReceipt, Verdict
 from conductor_mcp.records.history import RunSummary
+from conductor_mcp.records.request import Request
 from conductor_mcp.records.settings import Settings
 from conductor_mcp.records.status import Event, Progress, RunStatus, StoredStatus
 from conductor_mcp.records.steps import StoredPlan, StoredReview
 from conductor_mcp.records.views import AttemptView, Page, RunView, Screen, Section
 from conductor_mcp.runner import queue
-from conductor_mcp.store.runs import Run
+from conductor_mcp.store.runs import FILE_NAMES, Run
 from conductor_mcp.system.text import one_line, printable
 
 _VIEW_DIFF_BYTES = 1_000_000
 _SCREEN_ROWS = 50
-_FILES: dict[Section, str] = {
-    "request": "request.json",
-    "status": "status.json",
-    "plan": "plan.json",
-    "verdict": "verdict.json",
-    "diff": "changes.patch",
-    "report": "report.md",
-    "log": "worker-screen.log",
+_RECORDS: dict[Section, type[Record]] = {
+    "request": Request,
+    "status": StoredStatus,
+    "plan": StoredPlan,
+    "verdict": Verdict,
 }
 
 
@@ -136,8 +135,9 @@ def page_of(run: Run, section: Section, offset: int, limit: int) -> Page:
 
 
 def _open(run: Run, section: Section) -> BinaryIO:
-    if section in _FILES:
-        path = run.path / _FILES[section]
+    files = {name: run.path / FILE_NAMES[kind] for name, kind in _RECORDS.items()}
+    files |= {"diff": run.patch, "report": run.report, "log": run.screen}
+    if path := files.get(section):
         return path.open("rb") if path.is_file() and not path.is_symlink() else io.BytesIO()
     items = _attempts(run) if section == "attempts" else _timeline(run)
     return io.BytesIO(to_json(items, indent=1, exclude_none=True))

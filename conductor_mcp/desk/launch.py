@@ -68,6 +68,7 @@ def _handoff(run: Run, settings: Settings, new: bool) -> bytes:
     handoff = {
         "run_id": run.id,
         "manager": _head_start(run, settings) if new else None,
+        "worker_is_chosen": bool(run.request.chosen),
         "after": run.request.after,
         "deadline": run.status.deadline,
         "settings": plain | {"env": settings.env},  # Pydantic would not dump bytes outside UTF-8.

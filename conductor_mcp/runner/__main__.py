@@ -34,7 +34,8 @@ def main(launcher_address: str) -> None:
 
             with suppress(OSError):  # The runner proper tries again, and reports it.
                 manager = Child(**handoff["manager"])
-                manager.give_way()  # The plan is not needed before the worker has finished.
+                if handoff["worker_is_chosen"]:  # The plan is then not needed until it is done.
+                    manager.give_way()
 
         sys.excepthook = lambda kind, _, trace: _leave_trace(run, kind, trace)
         with loading():

@@ -64,7 +64,7 @@ def _finish(site: Site, state: EndState, detail: str, **changes: Any) -> None:
         candidate.outcome = "stopped" if candidate.outcome == "working" else candidate.outcome
     changes |= {"done": True, "deadline": None, "seconds_left": None}
     run.put_text(
-        "report.md", report(run, journal.status.model_copy(update=changes | {"state": state}))
+        run.report.name, report(run, journal.status.model_copy(update=changes | {"state": state}))
     )
     run.cancel_flag.unlink(missing_ok=True)
     journal.enter(state, f"{state.capitalize()}. {detail}".strip(), **changes)

@@ -1,6 +1,6 @@
 """The run, from top to bottom.
 
-Every step returns its record if it has one. A new runner therefore starts again from the top, and
+Every step skips what is on record already. A new runner therefore starts again from the top, and
 arrives where the last one stopped.
 """
 

@@ -50,6 +50,7 @@ class RunFolder:
         self.screen = self.path / "worker-screen.log"
         self.events = self.path / "events.jsonl"
         self.error_log = self.path / "runner-error.log"
+        self.report = self.path / "report.md"
         self.patch = self.path / "changes.patch"
 
     @property

@@ -72,6 +72,10 @@ def find(program: str, settings: Settings) -> str | None:
     return found and os.path.abspath(found)
 
 
+def shell() -> str:
+    return shutil.which("bash", path="/bin:/usr/bin") or "/bin/sh"
+
+
 def install_command(package: str) -> str:
     if sys.platform == "darwin":
         return f"brew install {package}"

@@ -1,37 +1,19 @@
 """Running each check on every tree that bears on it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 import anyio
 
 from conductor_mcp.records.answers import Criterion
-from conductor_mcp.records.errors import Fault
 from conductor_mcp.records.evidence import Evidence, Outcome, StoredReceipt, Trial
 from conductor_mcp.records.status import Event
-from conductor_mcp.system.text import clip, one_line
+from conductor_mcp.system.text import one_line
 from conductor_mcp.verify import claims
 from conductor_mcp.verify.command import Execution, execute
 from conductor_mcp.verify.integrity import Integrity, callers_text, inspect, links_leading_out
+from conductor_mcp.verify.set_up import SetupFailed, set_up
 from conductor_mcp.workspace.checkout import Checkout
 from conductor_mcp.workspace.trees import display_name
-
-
-class SetupFailed(Fault):
-    def __init__(self, execution: Execution) -> None:
-        output = clip(execution.output, 1500)
-        super().__init__("cannot_verify", f"The workspace's setup command failed: {output}")
-        self.execution = replace(execution, output=f"The setup command failed:\n{output}")
-
-
-async def set_up(checkout: Checkout, seconds: float) -> None:
-    settings = checkout.workspace.settings
-    if command := settings.setup:
-        network = checkout.sandbox.network or settings.setup_network
-        execution = await execute(command, replace(checkout.sandbox, network=network), seconds)
-        if execution.exit_code != 0:
-            raise SetupFailed(execution)
-        await checkout.note_set_up()
 
 
 class Bench:
@@ -160,4 +142,4 @@ class Bench:
                     raise
                 return failure.execution
         seconds = self._base_seconds if on_base else self._seconds
-        return await execute(command, self._checkout.sandbox, seconds)
+        return await execute(command, self._checkout.lend_dependencies(), seconds)

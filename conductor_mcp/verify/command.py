@@ -11,6 +11,7 @@ import anyio
 from conductor_mcp.records.errors import Fault
 from conductor_mcp.records.evidence import Outcome
 from conductor_mcp.system.child import Child
+from conductor_mcp.system.environment import shell
 from conductor_mcp.system.files import remove
 from conductor_mcp.system.sandbox import Sandbox
 from conductor_mcp.system.text import one_line, printable
@@ -68,10 +69,6 @@ class _Output:
     def __str__(self) -> str:
         cut = self._length - len(self.head) - len(self._tail)
         return printable(self.head + (f"\n[{cut} characters cut]\n" if cut else "") + self._tail)
-
-
-def shell() -> str:
-    return shutil.which("bash", path="/bin:/usr/bin") or "/bin/sh"
 
 
 def syntax_error(command: str) -> str | None:

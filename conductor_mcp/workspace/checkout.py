@@ -3,19 +3,17 @@
 import filecmp
 import os
 import shutil
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import replace
 from functools import partial
 from itertools import islice
 from math import inf
 from typing import TypeVar
 
-import anyio
-
 from conductor_mcp.records.steps import Snapshot
-from conductor_mcp.system.files import open_up
+from conductor_mcp.system.files import open_up, remove
 from conductor_mcp.system.sandbox import Sandbox
-from conductor_mcp.system.tasks import first_failure
+from conductor_mcp.system.tasks import together
 from conductor_mcp.workspace.fresh import mark_as_written, without_rereading
 from conductor_mcp.workspace.furnishing import PLACEHOLDERS, add_repository, add_what_git_leaves_out
 from conductor_mcp.workspace.git import Git, GitError
@@ -50,34 +48,31 @@ class Checkout:
         self._git = workspace.trees.git.using(folder=self.path, index=self.path.with_name("index"))
         self._set_up_file = self.path.with_name("set-up")
         self._head: str | None = None
-        self._tree = snapshot.base
+        self._tree = ""
 
     async def reset(self, tree: str) -> None:
         """Hold exactly `tree`, with nothing left over from what ran here before."""
         self._set_up_file.unlink(missing_ok=True)
-        if self._head is None:
+        first = self._head is None
+        if first:
             await self._open()
-            if tree != self.snapshot.base:
-                await self._hold(tree, "-x")
-        else:
-            await self._hold(tree, "-x")
-        self._tree = tree
+        if not (first and tree == self._tree):
+            await self._hold(tree)
         self._furnish()
         self._sandbox = None  # The places for what is lent have just been cleaned away.
 
     async def note_set_up(self) -> None:
         """Remember what the set-up command made: checks keep it, and it is not the work."""
-        self._tree = await self._record(self._tree)
+        self._tree = await self._record(self._tree, self._scanner)
         self._set_up_file.write_text(self._tree)
 
     async def restore(self) -> None:
         """Back to the last reset, but ignored files stay: one check's build serves the next."""
-        patterns = [*self.workspace.origin.ignore_rules.splitlines(), *self._scanner.patterns]
-        await self._hold(self._tree, *(f"--exclude={p}" for p in patterns if p and p[0] != "#"))
+        await self._hold(self._tree, keep_ignored=True)
         self._furnish()
 
-    @property
-    def sandbox(self) -> Sandbox:
+    def lend_dependencies(self) -> Sandbox:
+        """The sandbox in which the checkout has the workspace's packages."""
         if self._sandbox is None:
             self._sandbox = lend(self.workspace, self.snapshot.dependencies, self._bare_sandbox)
         return self._sandbox
@@ -85,7 +80,7 @@ class Checkout:
     async def capture(self) -> str:
         """The tree of the files as they are now, less what the set-up command made."""
         trees, start = self.workspace.trees, self.snapshot.start
-        tree = await self._record(start)
+        tree = await self._record(start, self._scanner)
         if not self._set_up_file.exists():
             return tree
         set_up = self._set_up_file.read_text()
@@ -105,7 +100,7 @@ class Checkout:
             small = {name for name in new[:_SALVAGED_FILES] if sizes[name] <= _SALVAGED_FILE_BYTES}
             drop = set(new) - small
             lenient = replace(self._scanner, max_files=len(sizes) + len(start), max_bytes=inf)
-            return await lenient.record(self._git, start, [*drop, *self._litter()])
+            return await self._record(self.snapshot.start, lenient, drop)
 
     async def ignored_files(self) -> list[str]:
         """What was written here that the last capture left out, caches and packages aside."""
@@ -128,10 +123,9 @@ class Checkout:
     async def _open(self) -> None:
         """Hold the base, and make the commit and the index that our .git will show it as."""
         base, workspace, new = self.snapshot.base, self.workspace, not self._git.index.exists()
-        with first_failure():
-            _, self._head = await anyio.gather(
-                self._hold(base, "-x"), workspace.trees.commit(base, workspace.origin.head)
-            )
+        _, self._head = await together(
+            self._hold(base), workspace.trees.commit(base, workspace.origin.head)
+        )
         shutil.copy2(self._git.index, self._base_index)
         if new and is_large(self._git.index):
             mark_as_written(self._git)
@@ -139,28 +133,37 @@ class Checkout:
     async def _names_in(self, tree: str) -> list[str]:
         return await self._git.names("ls-tree", "-r", "-z", "--name-only", tree)
 
-    async def _record(self, since: str) -> str:
-        kept = await self._names_in(since)
-        return await self._with_git(partial(self._scanner.record, keep=kept, drop=self._litter()))
+    async def _record(self, since: str, scanner: Scanner, drop: Iterable[str] = ()) -> str:
+        kept, dropped = await self._names_in(since), [*drop, *self._litter()]
+        tree = await self._with_git(partial(scanner.record, keep=kept, drop=dropped))
+        # A lent folder takes the place of any files that the tree has there. They are not deleted.
+        lent, trees = tuple(f"{name}/" for name in self.snapshot.dependencies), self.workspace.trees
+        changes = await trees.changes(since, tree)
+        return await trees.edit(tree, {c.path: c.old for c in changes if c.path.startswith(lent)})
 
-    async def _hold(self, tree: str, *clean: str) -> None:
-        async def hold(git: Git) -> None:
-            if self._head and tree == self._tree:  # Most checks edit nothing, and to look is quick.
-                with first_failure():
-                    edited, _ = await anyio.gather(
-                        git("diff-index", "--name-only", tree), git("clean", "-ffdq", *clean)
-                    )
-                if not edited:
-                    return
-            used = any(self.path.iterdir())
+    async def _hold(self, tree: str, *, keep_ignored: bool = False) -> None:
+        async def write(git: Git) -> None:
             await git("-c", f"checkout.workers={_WRITERS}", "read-tree", "--reset", "-u", tree)
-            if used:
-                await git("clean", "-ffdq", *clean)
+
+        async def hold(git: Git) -> None:
+            differences = partial(git, "diff-index", "--name-only", tree)
+            if any(self.path.iterdir()):
+                # Most checks edit nothing, and to look is quicker than to write.
+                if tree != self._tree or await differences():
+                    await write(git)
+                _, left = await together(self._scanner.clean(git, keep_ignored), differences())
+                if not left:
+                    return
+                # Git takes a file behind a link to a folder for current, for one.
+                for entry in self.path.iterdir():
+                    remove(entry)
+            await write(git)
 
         await self._with_git(hold)
+        self._tree = tree
 
     async def _with_git(self, action: Callable[[Git], Awaitable[T]]) -> T:
-        self._git.index.with_suffix(".lock").unlink(missing_ok=True)  # A killed git's.
+        self._git.drop_stale_lock()
         try:
             async with without_rereading(self._git) as git:
                 return await action(git)

@@ -41,8 +41,8 @@ async def without_rereading(git: Git) -> AsyncIterator[Git]:
     # On a copy, so that no crash leaves an index that trusts too much.
     copy = Path(shutil.copy(git.index, git.index.with_name("trusting-index")))
     looked_ns = copy.stat().st_mtime_ns
-    copy.with_suffix(".lock").unlink(missing_ok=True)
     trusting = _Trusting(git.program, git.cwd, git.using(index=copy).env)
+    trusting.drop_stale_lock()
     entries = await git.names("ls-files", "-z", "--stage")
     # An entry that is set anew has no times, so git reads its file.
     await trusting.feed("update-index", "--index-info", lines=_touched(git, entries, written_ns))

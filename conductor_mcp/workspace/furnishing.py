@@ -20,6 +20,7 @@ _CONFIG = """[core]
 repositoryformatversion = 0
 autocrlf = false
 hooksPath = /dev/null
+ignoreCase = {ignore_case}
 [user]
 name = conductor-mcp
 email = conductor-mcp@localhost
@@ -35,7 +36,7 @@ def add_repository(workspace: Workspace, sandbox: Sandbox, head: str, index: Pat
     places = map(sandbox.elsewhere, workspace.object_folders)
     ignored = [*workspace.scanner.patterns, *(f"/{name}" for name in PLACEHOLDERS)]
     files = {
-        "config": _CONFIG,
+        "config": _CONFIG.format(ignore_case=origin.ignore_case),
         "HEAD": "ref: refs/heads/conductor\n",
         "refs/heads/conductor": f"{head}\n",
         "objects/info/alternates": "".join(f"{place}\n" for place in places),

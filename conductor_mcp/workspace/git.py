@@ -28,6 +28,10 @@ class Git:
     def index(self) -> Path:
         return Path(self.env["GIT_INDEX_FILE"])
 
+    def drop_stale_lock(self) -> None:
+        """Call when no other git can be using the index. One that was killed leaves its lock."""
+        self.index.with_suffix(".lock").unlink(missing_ok=True)
+
     def using(self, *, index: Path | None = None, folder: Path | None = None) -> Self:
         env = dict(self.env)
         if index:

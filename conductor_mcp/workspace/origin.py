@@ -5,12 +5,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import anyio
-
 from conductor_mcp.records.errors import Refused
 from conductor_mcp.records.settings import Settings
-from conductor_mcp.system.environment import require, search_path
-from conductor_mcp.system.tasks import first_failure
+from conductor_mcp.system.environment import require
+from conductor_mcp.system.tasks import together
 from conductor_mcp.workspace.git import Git, GitError
 
 _SHA1_DIGITS = 40
@@ -21,7 +19,7 @@ def users_git(workspace: Path, settings: Settings) -> Git:
     env |= {"HOME": str(settings.home), "GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1"}
     # Reading the index could start a file monitor, and an older git would fetch what it lacks.
     never = "'core.fsmonitor=false' 'protocol.allow=never'"
-    env |= {"GIT_CONFIG_PARAMETERS": f"{never} 'safe.directory=*'", "PATH": search_path(settings)}
+    env |= {"GIT_CONFIG_PARAMETERS": f"{never} 'safe.directory=*'"}
     return Git(require("git", settings), workspace, env)
 
 
@@ -36,6 +34,16 @@ async def resolve_base(git: Git, ref: str) -> str:
         message = "base works only in SHA-1 repositories. Check the ref out, and leave base out."
         raise Refused("invalid_argument", message)
     return commit
+
+
+async def changed_since(git: Git, commit: str) -> set[str]:
+    """The files that differ from `commit`. No filter runs, since LFS's would write to .git."""
+    keys = await git.names("config", "-z", "--list", "--name-only")
+    off = [word for key in keys if key.startswith("filter.") for word in ("-c", f"{key}=")]
+    # Unlike a list of names, this leaves out files that were touched but are the same.
+    options = ("-z", "--numstat", "--no-renames", "--relative", "--ignore-submodules")
+    counts = await git.names(*off, "diff-index", *options, commit)
+    return {line.split("\t", 2)[2] for line in counts}
 
 
 @dataclass(frozen=True)
@@ -61,12 +69,11 @@ class Origin:
         except GitError:  # A .git that is no repository.
             return cls()
         default = Path(git.env.get("XDG_CONFIG_HOME") or f"{git.env['HOME']}/.config", "git/ignore")
-        with first_failure():
-            tracked, excludes, ignore_case = await anyio.gather(
-                git.names("ls-files", "-z", "--recurse-submodules"),
-                git.line("config", "--path", "--default", default, "core.excludesFile"),
-                git.line("config", "--bool", "--default", "false", "core.ignoreCase"),
-            )
+        tracked, excludes, ignore_case = await together(
+            git.names("ls-files", "-z", "--recurse-submodules"),
+            git.line("config", "--path", "--default", default, "core.excludesFile"),
+            git.line("config", "--bool", "--default", "false", "core.ignoreCase"),
+        )
         if Path(top) != workspace and not tracked:
             with suppress(GitError):
                 await git("check-ignore", "-q", workspace)

@@ -7,11 +7,9 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import anyio
-
 from conductor_mcp.records.errors import Fault
 from conductor_mcp.system.files import statuses
-from conductor_mcp.system.tasks import first_failure
+from conductor_mcp.system.tasks import together
 from conductor_mcp.workspace.git import Git
 from conductor_mcp.workspace.trees import Trees
 
@@ -46,9 +44,8 @@ class Scanner:
 
     async def visible(self, folder: Path) -> set[str]:
         git = self.trees.git.using(folder=folder, index=self.trees.folder / "no-index")
-        command = ["-c", f"core.ignoreCase={self.ignore_case}", "ls-files", "-z", "--others"]
-        command += [f"--exclude-from={self.rules}", "--exclude-per-directory=.gitignore"]
-        found = set(await git.names(*command, *(f"--exclude={each}" for each in self.patterns)))
+        command = [*self._with_rules("ls-files"), "-z", "--others", "--exclude-standard"]
+        found = set(await git.names(*command))
         # Git stops at a repository inside the folder. To us its files are just files.
         for nested in [name for name in found if name.endswith("/")]:
             found.remove(nested)
@@ -60,12 +57,11 @@ class Scanner:
 
         Git's index remembers the last call, so that only files that changed since are read.
         """
-        with first_failure():
-            wanted, known, stale = await anyio.gather(
-                self.visible(git.cwd),
-                git.names("ls-files", "-z"),
-                git.names("diff-files", "-z", "--name-only"),
-            )
+        wanted, known, stale = await together(
+            self.visible(git.cwd),
+            git.names("ls-files", "-z"),
+            git.names("diff-files", "-z", "--name-only"),
+        )
         wanted.difference_update(drop)
         wanted.update(self._still_there(git.cwd, keep, wanted))
         changed = wanted.difference(known).union(wanted.intersection(stale))
@@ -88,6 +84,14 @@ class Scanner:
         self._check_size(git.cwd, names, names)
         await git.feed("update-index", "--add", "--info-only", "--stdin", lines=names)
         await _forget(git, await git.names("diff-index", "-z", "--cached", "--name-only", stored))
+
+    async def clean(self, git: Git, keep_ignored: bool) -> None:
+        """Remove what is not in git's index."""
+        await git(*(self._with_rules("clean") if keep_ignored else ["clean", "-x"]), "-ffdq")
+
+    def _with_rules(self, command: str) -> list[str]:
+        case, rules = f"core.ignoreCase={self.ignore_case}", f"core.excludesFile={self.rules}"
+        return ["-c", case, "-c", rules, command, *(f"--exclude={p}" for p in self.patterns)]
 
     def _still_there(self, folder: Path, keep: Collection[str], visible: set[str]) -> list[str]:
         found = [name for name in keep if name not in visible and is_file_in(folder, name)]

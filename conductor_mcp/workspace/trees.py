@@ -83,8 +83,8 @@ class Trees:
         env = {"GIT_DIR": str(folder / "git"), "GIT_CONFIG_NOSYSTEM": "1", "LC_ALL": "C"}
         self.git = Git(program, folder, env)
         scratch.mkdir(parents=True, exist_ok=True)
-        if not (folder / "git/HEAD").exists():
-            write_git_dir(folder / "git", {"config": _CONFIG, "HEAD": "ref: refs/heads/none\n"})
+        if not ((config := folder / "git/config").exists() and config.read_text() == _CONFIG):
+            write_git_dir(folder / "git", {"HEAD": "ref: refs/heads/none\n", "config": _CONFIG})
 
     async def changes(self, old: str, new: str) -> list[Change]:
         if (old, new) not in self._changes:

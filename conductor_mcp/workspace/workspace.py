@@ -11,7 +11,7 @@ from conductor_mcp.records.settings import Settings
 from conductor_mcp.store.layout import RunFolder
 from conductor_mcp.system.files import locked
 from conductor_mcp.workspace.git import GitError
-from conductor_mcp.workspace.origin import Origin, users_git
+from conductor_mcp.workspace.origin import Origin, changed_since, users_git
 from conductor_mcp.workspace.scan import DEPENDENCY_FOLDERS, Scanner, unrecorded
 from conductor_mcp.workspace.trees import Trees
 
@@ -45,8 +45,7 @@ class Workspace:
         """The tree of what the user sees now: committed, changed and untracked files alike."""
         await self.survey()
         async with locked(self.trees.folder / "snapshot.lock"):
-            # Only a git that was killed with its runner leaves this, since we hold the lock.
-            self._git.index.with_suffix(".lock").unlink(missing_ok=True)
+            self._git.drop_stale_lock()
             large = _MANY_FILES < len(self.origin.tracked) <= self.scanner.max_files
             if large and not self._git.index.exists():
                 with suppress(GitError):  # It is only a short cut.
@@ -64,10 +63,7 @@ class Workspace:
         except GitError as error:
             advice = "If this is a partial clone, check that ref out once, to fetch its files."
             raise GitError(f"The files of base cannot be read ({error}). {advice}") from None
-        # Unlike a list of names, this leaves out files that were touched but are the same.
-        options = ("-z", "--numstat", "--no-renames", "--relative", "--ignore-submodules")
-        counts = await self.users_git.names("diff-index", *options, commit)
-        differing = {line.split("\t", 2)[2] for line in counts}
+        differing = await changed_since(self.users_git, commit)
         changes = await self.trees.changes(tree, snapshot)
         modules = tuple(f"{c.path}/" for c in changes if c.old and c.old.is_submodule)
         as_on_disk = {

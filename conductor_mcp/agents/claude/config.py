@@ -30,8 +30,13 @@ def account_file(settings: Settings) -> Path:
 def saved(settings: Settings) -> Json:
     # Claude Code itself passes over a settings file that it cannot parse.
     with suppress(OSError, ValueError, TypeError):
-        return dict(json.loads((folder(settings) / "settings.json").read_text("utf-8-sig")))
+        text = (folder(settings) / "settings.json").read_text("utf-8-sig")
+        return dict(json.loads(text, object_hook=_without_nulls))
     return {}
+
+
+def _without_nulls(table: Json) -> Json:
+    return {name: value for name, value in table.items() if value is not None}
 
 
 def variables(seat: Seat) -> dict[str, str]:

@@ -41,7 +41,7 @@ class Codex(Agent):
         names = ["OPENAI_API_KEY", "CODEX_API_KEY"]
         for provider in config.saved(settings).get("model_providers", {}).values():
             names += [provider.get("env_key"), *provider.get("env_http_headers", {}).values()]
-        return [*filter(None, names), *config.dotenv_names(settings)]
+        return list(filter(None, names))
 
     @classmethod
     def login_files(cls, settings: Settings) -> list[Path]:

@@ -96,7 +96,7 @@ def _excluded(seat: Seat, theirs: Json) -> list[str]:
     """Our list replaces the user's, in either of its two forms, so it takes theirs in."""
     policy, environment = theirs.get("shell_environment_policy", {}), seat.sandbox.environment
     filtered = (name for name, action in policy.get("filters", {}).items() if action == "exclude")
-    ours = (*environment.secrets, *environment.key_names)
+    ours = (*environment.secrets, *environment.key_names, *dotenv_names(seat.settings))
     return sorted({*ours, *policy.get("exclude", []), *filtered})
 
 

@@ -24,8 +24,8 @@ from conductor_mcp.records.status import Usage
 from conductor_mcp.records.steps import Conversation
 from conductor_mcp.store.layout import StateFolder
 from conductor_mcp.system.child import Launch
+from conductor_mcp.system.environment import shell
 from conductor_mcp.system.text import one_line
-from conductor_mcp.verify.command import shell
 
 _READING_TOOLS = {"read", "glob", "grep"}
 

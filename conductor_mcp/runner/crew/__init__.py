@@ -2,8 +2,6 @@
 
 from functools import cached_property
 
-import anyio
-
 from conductor_mcp.agents import AGENTS
 from conductor_mcp.records.answers import Plan
 from conductor_mcp.records.base import AgentName, Role
@@ -15,6 +13,7 @@ from conductor_mcp.runner.site import Site
 from conductor_mcp.system.child import Child
 from conductor_mcp.system.sandbox import sandbox_kind
 from conductor_mcp.system.strays import end_strays
+from conductor_mcp.system.tasks import together
 from conductor_mcp.verify.bench import Bench
 
 
@@ -59,7 +58,7 @@ class Crew:
         return Bench(site.checkout("bench"), seconds, on_base, site.journal.emit)
 
     async def close(self) -> None:
-        await anyio.gather(
+        await together(
             *(worker.close() for worker in self.workers.values()),
             *(advisor.agent.close() for advisor in self._advisors),
         )

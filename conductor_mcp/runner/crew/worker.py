@@ -17,7 +17,7 @@ from conductor_mcp.runner.crew.dialogue import Dialogue
 from conductor_mcp.runner.site import Site
 from conductor_mcp.store.lessons import LessonBook
 from conductor_mcp.store.runs import Shelf
-from conductor_mcp.verify.bench import set_up
+from conductor_mcp.verify.set_up import set_up
 
 _BY_PERSON = "A person took over the session and finished the work. There is no report."
 _MAX_COMMANDS = 500
@@ -98,7 +98,9 @@ class Worker:
         """In the conversation that this agent last had with the user, if it has had one."""
         shelves = [run.of_agent(self._name) for run in reversed(self._run.lineage)]
         conversation = next(filter(None, (shelf.get(Conversation) for shelf in shelves)), None)
-        seat = self._site.seat("worker", self._name, self.checkout.sandbox, shelves[0].put)
+        seat = self._site.seat(
+            "worker", self._name, self.checkout.lend_dependencies(), shelves[0].put
+        )
         return Dialogue(self._site, AGENTS[self._name](seat, conversation))
 
     @property

@@ -1,1 +1,1 @@
-"""The steps of a run. Each returns its record if it has one, so any of them can be run again."""
+"""The steps of a run. Each skips what is on record already, so any of them can be run again."""

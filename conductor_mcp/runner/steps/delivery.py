@@ -7,7 +7,7 @@ from conductor_mcp.records.errors import Fault
 from conductor_mcp.records.evidence import Verdict
 from conductor_mcp.records.steps import Carrier, Landing, Result
 from conductor_mcp.runner.site import Site
-from conductor_mcp.runner.steps.snapshot import unapplied_before, with_work_of
+from conductor_mcp.runner.steps.earlier_work import unapplied_before, with_work_of
 from conductor_mcp.system.files import locked
 from conductor_mcp.system.text import clip
 from conductor_mcp.verify.bench import Bench

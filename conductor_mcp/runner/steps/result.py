@@ -1,6 +1,6 @@
 """Putting the work on record, however the run ends."""
 
-import shutil
+from pathlib import Path
 
 from conductor_mcp.records.evidence import Verdict
 from conductor_mcp.records.steps import Result, Snapshot
@@ -15,8 +15,7 @@ async def seal(site: Site, verdict: Verdict, messages_heard: int) -> None:
     A message that comes after this starts a new run.
     """
     run = site.run
-    await site.workspace.trees.write_diff(site.snapshot.base, verdict.tree, run.patch, binary=True)
-    run.put(Result(tree=verdict.tree))
+    await _keep(site, verdict.tree)
     with lock(run.control_lock):
         if messages_heard == len(run.messages()):
             run.put(verdict)
@@ -30,8 +29,16 @@ async def keep_partial_work(site: Site, crew: Crew) -> None:
     await site.workspace.survey()
     for name in site.journal.status.candidates:
         if (worker := crew.worker(name)).has_begun:
-            tree, patch = await worker.checkout.salvage(), run.of_agent(name).path / run.patch.name
-            await site.workspace.trees.write_diff(site.snapshot.base, tree, patch, binary=True)
+            tree = await worker.checkout.salvage()
+            await _write_patch(site, tree, run.of_agent(name).path / run.patch.name)
             if name == site.journal.status.agent:
-                shutil.copy(patch, run.patch)
-                run.put(Result(tree=tree))
+                await _keep(site, tree)
+
+
+async def _keep(site: Site, tree: str) -> None:
+    await _write_patch(site, tree, site.run.patch)
+    site.run.put(Result(tree=tree))
+
+
+async def _write_patch(site: Site, tree: str, file: Path) -> None:
+    await site.workspace.trees.write_diff(site.snapshot.base, tree, file, binary=True)

@@ -3,8 +3,9 @@
 from conductor_mcp.records.errors import Fault
 from conductor_mcp.records.steps import Result, Snapshot
 from conductor_mcp.runner.site import Site
+from conductor_mcp.runner.steps.earlier_work import is_accepted, unapplied_before, with_work_of
 from conductor_mcp.store.runs import Run
-from conductor_mcp.workspace.trees import Conflict, Trees
+from conductor_mcp.workspace.trees import Conflict
 
 
 async def take_snapshot(site: Site) -> None:
@@ -25,7 +26,7 @@ async def take_snapshot(site: Site) -> None:
         start = base
         # Work that was not accepted is no part of the base: it still has to be verified.
         unfinished = (earlier for earlier in reversed(run.lineage[:-1]) if earlier.get(Result))
-        if (earlier := next(unfinished, None)) and not _is_accepted(earlier):
+        if (earlier := next(unfinished, None)) and not is_accepted(earlier):
             start = await with_work_of(earlier, workspace.trees, base)
     except Conflict as conflict:
         message = (
@@ -43,27 +44,3 @@ def _require_accepted_dependencies(run: Run) -> None:
             raise Fault(
                 "dependency_failed", f"Run {other.id}, which this one waited for, {ending}."
             )
-
-
-def unapplied_before(run: Run) -> list[Run]:
-    """The accepted runs that this one builds on and that are not in the folder, oldest first."""
-    found: dict[str, Run] = {}
-    waiting = [run]
-    while waiting:
-        request = waiting.pop().request
-        for earlier in map(run.sibling, filter(None, [*request.after, request.follows])):
-            new = earlier.id not in found and earlier.path.exists()
-            if new and earlier.request.workspace == request.workspace and not earlier.has_landed:
-                found[earlier.id] = earlier
-                waiting.append(earlier)
-    return [found[name] for name in sorted(found) if _is_accepted(found[name])]
-
-
-def _is_accepted(run: Run) -> bool:
-    """By its verdict: its state is another while a late `apply` is under way."""
-    verdict = run.status.verdict
-    return verdict is not None and verdict.status == "accepted"
-
-
-async def with_work_of(earlier: Run, trees: Trees, tree: str) -> str:
-    return await trees.merge(earlier.read(Snapshot).base, tree, earlier.read(Result).tree)
