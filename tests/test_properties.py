@@ -22,7 +22,7 @@ from conductor_mcp.store.runs import Run
 from conductor_mcp.system.files import remove
 from conductor_mcp.system.text import fenced, printable
 from conductor_mcp.verify.integrity import split_rust
-from conductor_mcp.verify.inventory import OutputReader, take_inventory
+from conductor_mcp.verify.runners import OutputReader, take_inventory
 from conductor_mcp.verify.verdict import Case, decide
 from conductor_mcp.workspace.apply import land, undo
 from conductor_mcp.workspace.workspace import Workspace

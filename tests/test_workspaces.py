@@ -126,6 +126,18 @@ def large_and_dirty(world):
     )
 
 
+def tags_and_branches(world):
+    world.commit()
+    world.git("tag", "-am", "One", "v1")
+    world.git("branch", "trunk")
+    return world.workspace, "git describe | grep ^v1-1- && git diff --stat trunk"
+
+
+def build_output_without_ignore_rules(world):
+    write(world.workspace, {"target/CACHEDIR.TAG": "", "target/debug/app": "", ".coverage": ""})
+    return world.workspace, "test ! -e target -a ! -e .coverage"
+
+
 def ignoring_case(world):
     world.commit({".gitignore": "*.LOG\n"})
     world.git("config", "core.ignoreCase", "true")
@@ -154,6 +166,8 @@ def odd_name(world):
         sha256,
         many_files_some_empty,
         large_and_dirty,
+        tags_and_branches,
+        build_output_without_ignore_rules,
         ignoring_case,
         odd_name,
     ],

@@ -95,7 +95,7 @@ class Bench:
         asked_for = {name.rpartition(".")[2] for name in before.tests.named("broken")}
         added = [
             path
-            for path in (integrity.added_modules if before.tests.has_tests else [])
+            for path in (integrity.added_modules if before.tests.may_have_tests else [])
             if not asked_for & set(path.removesuffix(".py").split("/"))
         ]
         entries = dict.fromkeys(added) | integrity.originals
@@ -103,10 +103,11 @@ class Bench:
             return
         restored = await self._trees.edit(tree, entries)
         execution = await self._run(trial.criterion, restored, "the result with the original tests")
-        if execution.tests and not (execution.tests.has_tests or before.tests.has_tests):
+        old_tests = execution.tests
+        if old_tests and not (old_tests.may_have_tests or before.tests.may_have_tests):
             return  # The command selects only tests that are new, so there is none to protect.
         # With only new files taken out, a coverage floor may fail; what counts is the old tests.
-        if integrity.originals or execution.tests.named("failed", "broken"):
+        if integrity.originals or old_tests.named("failed", "broken") or old_tests.cut_short:
             trial.restored = execution.outcome(before)
             trial.restored_files = sorted(map(display_name, integrity.originals or added))
 

@@ -15,13 +15,8 @@ from conductor_mcp.system.environment import shell
 from conductor_mcp.system.files import remove
 from conductor_mcp.system.sandbox import Sandbox
 from conductor_mcp.system.text import one_line, printable
-from conductor_mcp.verify.inventory import (
-    PROBES,
-    Inventory,
-    OutputReader,
-    probe_variables,
-    take_inventory,
-)
+from conductor_mcp.verify.inventory import Inventory
+from conductor_mcp.verify.runners import PROBES, OutputReader, probe_variables, take_inventory
 
 HEAD_CHARS, TAIL_CHARS = 2000, 6000
 _STARTED = "\x06"

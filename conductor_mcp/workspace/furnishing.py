@@ -39,6 +39,7 @@ def add_repository(workspace: Workspace, sandbox: Sandbox, head: str, index: Pat
         "config": _CONFIG.format(ignore_case=origin.ignore_case),
         "HEAD": "ref: refs/heads/conductor\n",
         "refs/heads/conductor": f"{head}\n",
+        "packed-refs": origin.refs,
         "objects/info/alternates": "".join(f"{place}\n" for place in places),
         "info/exclude": "\n".join([origin.ignore_rules, *ignored]),
     }

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from conductor_mcp.records.errors import Refused
@@ -12,6 +12,7 @@ from conductor_mcp.system.tasks import together
 from conductor_mcp.workspace.git import Git, GitError
 
 _SHA1_DIGITS = 40
+_NAMES = ("refs/heads", "refs/remotes", "refs/tags")
 
 
 def users_git(workspace: Path, settings: Settings) -> Git:
@@ -57,6 +58,8 @@ class Origin:
     git_dir: Path | None = None
     head: str | None = None
     """Only where a checkout can continue its history: in a whole repository of SHA-1 objects."""
+    refs: str = ""
+    """That history's branches and tags, as in a packed-refs file."""
 
     @classmethod
     async def read(cls, git: Git) -> "Origin":
@@ -69,8 +72,9 @@ class Origin:
         except GitError:  # A .git that is no repository.
             return cls()
         default = Path(git.env.get("XDG_CONFIG_HOME") or f"{git.env['HOME']}/.config", "git/ignore")
-        tracked, excludes, ignore_case = await together(
+        tracked, refs, excludes, ignore_case = await together(
             git.names("ls-files", "-z", "--recurse-submodules"),
+            git.line("for-each-ref", "--format=%(objectname) %(refname)", *_NAMES),
             git.line("config", "--path", "--default", default, "core.excludesFile"),
             git.line("config", "--bool", "--default", "false", "core.ignoreCase"),
         )
@@ -80,10 +84,9 @@ class Origin:
                 return cls()  # The repository disowns it, and its rules would hide every file.
         git_dir = (workspace / common).resolve()
         rules = [*_lines(workspace / excludes), *_rules_from_above(workspace, Path(top), git_dir)]
+        origin = cls(tracked, "\n".join(rules), ignore_case == "true", git_dir)
         fits = head and Path(top) == workspace and len(head[0]) == _SHA1_DIGITS
-        return cls(
-            tracked, "\n".join(rules), ignore_case == "true", git_dir, head[0] if fits else None
-        )
+        return replace(origin, head=head[0], refs=refs and f"{refs}\n") if fits else origin
 
 
 def _rules_from_above(workspace: Path, top: Path, git_dir: Path) -> Iterator[str]:

@@ -16,8 +16,9 @@ from conductor_mcp.workspace.trees import Trees
 DEPENDENCY_FOLDERS = ("node_modules", ".venv")
 BY_PRODUCTS = (
     *("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis"),
-    *(".cc-writes", ".DS_Store", ".conductor-draft-*"),
+    *(".cc-writes", ".coverage", ".tox", ".nox", ".DS_Store", ".conductor-draft-*"),
 )
+_CACHE_TAG = "CACHEDIR.TAG"
 _PACK_FROM_FILES = 200
 
 
@@ -50,7 +51,9 @@ class Scanner:
         for nested in [name for name in found if name.endswith("/")]:
             found.remove(nested)
             found.update(nested + name for name in await self.visible(folder / nested))
-        return found
+        # Cargo, for one, tags its build folder, which a project without a .gitignore would show.
+        caches = tuple(n.removesuffix(_CACHE_TAG) for n in found if n.endswith(f"/{_CACHE_TAG}"))
+        return {name for name in found if not name.startswith(caches)} if caches else found
 
     async def record(self, git: Git, keep: Collection[str], drop: Collection[str] = ()) -> str:
         """The tree of the visible files in git's folder, and of those in `keep` though ignored.

@@ -21,6 +21,7 @@ class _Recorder:
     def __init__(self) -> None:
         self._report = Report("pytest")
         self._outcomes: dict[str, str] = {}
+        self._broke_off = False
 
     def pytest_runtest_makereport(self, item: Any, call: Any) -> None:
         if call.excinfo and call.excinfo.typename in ("Skipped", "SkipTest", "XFailed"):
@@ -42,8 +43,15 @@ class _Recorder:
         elif report.when == "call":
             self._outcomes[name] = "passed"
 
+    def pytest_keyboard_interrupt(self) -> None:
+        self._broke_off = not self._outcomes  # Errors in collecting also come this way.
+
+    def pytest_internalerror(self) -> None:
+        self._broke_off = True
+
     def pytest_unconfigure(self) -> None:
-        self._report.end(self._outcomes)
+        if not self._broke_off:
+            self._report.end(self._outcomes)
 
 
 def _name(report: Any) -> str:

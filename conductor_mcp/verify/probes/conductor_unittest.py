@@ -15,6 +15,7 @@ def watch(runner_module: Any) -> None:
 
     def start_run(self: Any) -> None:
         self._conductor_report = Report("unittest")
+        self._conductor_handling = sys.exc_info()[1]
 
     def start_test(self: Any, test: Any) -> None:
         _outcomes(self)[_name(test)] = "passed"
@@ -30,7 +31,8 @@ def watch(runner_module: Any) -> None:
         for test, _ in self.failures + self.errors:
             ran = _name(test) in outcomes and "_FailedTest" not in test.id()
             outcomes[_name(test)] = "failed" if ran else "broken"
-        if hasattr(self, "_conductor_report"):
+        # It is also called on the way out of a crash.
+        if hasattr(self, "_conductor_report") and sys.exc_info()[1] is self._conductor_handling:
             self._conductor_report.end(outcomes)
         original["stopTestRun"](self)
 
