@@ -103,7 +103,7 @@ PROJECTS = {
     "cargo-quiet": (RUST, "cargo test --offline -q"),
     "junit": (PYTEST, "pytest -q --junitxml=$TMPDIR/report.xml"),
     "pytest-path": (PYTEST, "PYTHONPATH=. pytest -q"),
-    "xdist": (PYTEST, "pytest -q -n 1"),
+    "xdist": (PYTEST, "env -u PYTEST_DISABLE_PLUGIN_AUTOLOAD pytest -q -n 1"),
     "test-first": (TEST_FIRST, "pytest -q"),
     "test-first-unittest": (TEST_FIRST, "python -m unittest"),
     "new-module": ({"calc.py": PY_BUG}, "python -m unittest test_calc"),

@@ -84,6 +84,7 @@ class World:
         self.root = root
         self.model = ScriptedModel(Script())
         self.env = make_world(root, self.model.url)
+        self.env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"  # Ours would triple each check's time.
         self.home = Path(self.env["HOME"])
         self.state = Path(self.env["CONDUCTOR_STATE_DIR"])
         self.workspace = root / "project"
