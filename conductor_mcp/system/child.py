@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import TypedDict
@@ -67,9 +68,14 @@ class Child:
                 return data
 
     def give_way(self) -> None:
-        """Run at a lower priority, where Linux shares out the processors by session."""
-        with suppress(OSError), open(f"/proc/{self._process.pid}/autogroup", "w") as group:
-            group.write("10")
+        """On Linux, lower its session's priority and keep it off one core. Call it at once."""
+        pid = self._process.pid
+        if sys.platform == "linux":
+            with suppress(OSError):
+                cores = sorted(os.sched_getaffinity(0))
+                os.sched_setaffinity(pid, set(cores) - {cores[pid % len(cores)]} or cores)
+                with open(f"/proc/{pid}/autogroup", "w") as session:
+                    session.write("10")
 
     def complaints(self) -> bytes:
         with suppress(BlockingIOError):

@@ -119,6 +119,8 @@ class Dsh(Agent):
         env = sandbox.agent_env | {"DSH_HOME": str(self._home), "DSH_TELEMETRY_DISABLED": "1"}
         env["PKG_NATIVE_CACHE_PATH"] = str(self._home / "native")
         env["NODE_COMPILE_CACHE"] = str(self._home / "compiled")
+        if not seat.writes:  # More helper threads would only take the cores from the worker.
+            env["NODE_OPTIONS"] = f"{env.get('NODE_OPTIONS', '')} --v8-pool-size=1"
         if settings.dsh_base_url:
             env["DEEPSEEK_BASE_URL"] = settings.dsh_base_url
         if settings.dsh_provider == "openai-compatible":  # A keyless server still needs one.
