@@ -268,10 +268,14 @@ def sizes():
             floors = [
                 timed(lambda: world.git("worktree", "add", "-q", f"../w{n}"))[0] for n in range(3)
             ]
-            subprocess.run("sync", check=True)
             world.script([*work, HELLO])
-            first, *later = (conducted_run(world, call, agent="dsh")[0] - small for _ in range(4))
-            floor, again = statistics.median(floors), statistics.median(later)
+            firsts, later = [], []
+            for number in range(3):
+                subprocess.run("sync", check=True)
+                times = [conducted_run(world, call, agent="dsh")[0] - small for _ in range(3)]
+                firsts, later = [*firsts, times[0]], [*later, *times[1:]]
+                (world.state / "workspaces").rename(world.root / f"forgotten{number}")
+            floor, first, again = map(statistics.median, (floors, firsts, later))
             ratios = [
                 f" ({each / floor:.1f}x)" if len(files) > 1 and not work else ""
                 for each in (first, again)

@@ -130,6 +130,7 @@ def tags_and_branches(world):
     world.commit()
     world.git("tag", "-am", "One", "v1")
     world.git("branch", "trunk")
+    write(world.workspace, {".git/refs/heads/garbled": "?", ".git/refs/heads/dangling": "1" * 40})
     return world.workspace, "git describe | grep ^v1-1- && git diff --stat trunk"
 
 

@@ -154,7 +154,7 @@ class Checkout:
                 _, left = await together(self._scanner.clean(git, keep_ignored), differences())
                 if not left:
                     return
-                # Git takes a file behind a link to a folder for current, for one.
+                # Start afresh: git does not mend a folder that was swapped for a link to it.
                 for entry in self.path.iterdir():
                     remove(entry)
             await write(git)
