@@ -146,14 +146,16 @@ class Checkout:
             await git("-c", f"checkout.workers={_WRITERS}", "read-tree", "--reset", "-u", tree)
 
         async def hold(git: Git) -> None:
-            differences = partial(git, "diff-index", "--name-only", tree)
             if any(self.path.iterdir()):
-                # Most checks edit nothing, and to look is quicker than to write.
-                if tree != self._tree or await differences():
-                    await write(git)
-                _, left = await together(self._scanner.clean(git, keep_ignored), differences())
-                if not left:
-                    return
+                differences = partial(git, "diff-index", "--name-only", tree)
+                # Most checks edit nothing. One that edits a .gitignore would mislead the clean.
+                stale = tree != self._tree or (keep_ignored and await differences())
+                for _attempt in range(2):
+                    if stale:
+                        await write(git)
+                    _, stale = await together(self._scanner.clean(git, keep_ignored), differences())
+                    if not stale:
+                        return
                 # Start afresh: git does not mend a folder that was swapped for a link to it.
                 for entry in self.path.iterdir():
                     remove(entry)
