@@ -76,6 +76,17 @@ def test_a_killed_runner_takes_its_check_with_it(world):
     until(lambda: len(sleepers(world, run_id)) == 3)
 
 
+def test_a_resume_ends_what_the_dead_runner_left(world):
+    world.script([HELLO, gate := Gate(receipt())])
+    run_id = world.start()
+    gate.wait()
+    world.kill_runner(run_id)
+    with subprocess.Popen(["/bin/sleep", "60"], env={"CONDUCTOR_RUN_ID": run_id}) as stray:
+        gate.open()
+        assert world.finish(run_id).state == "accepted"
+    assert stray.returncode == -9
+
+
 def test_a_status_emptied_by_a_power_cut_still_resumes(world):
     world.script([HELLO, gate := Gate(receipt())])
     run_id = world.start()

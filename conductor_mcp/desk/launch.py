@@ -17,6 +17,7 @@ from conductor_mcp.system.bell import socket_folder
 from conductor_mcp.system.child import Launch
 from conductor_mcp.system.environment import require
 from conductor_mcp.system.files import lock
+from conductor_mcp.system.strays import end_strays
 from conductor_mcp.system.tmux import Pane
 
 _START_SECONDS = 30
@@ -115,6 +116,7 @@ def revive(run: Run, settings: Settings) -> None:
     with lock(run.control_lock):
         if run.has_runner or not needs_care(run, status := run.status):
             return
+        end_strays(run.id)
         if status.done:
             run.clear_up()
             return

@@ -45,8 +45,6 @@ async def _live(
 ) -> None:
     run = site.run
     crew = Crew(site, manager)
-    if site.journal.status.resumes:
-        crew.end_strays()
     while not site.journal.status.settled:
         await settle(site, crew, await _supervise(site, crew))
     await crew.close()

@@ -1,4 +1,8 @@
-"""Without a PID namespace, a process can leave its group by `setsid`. It keeps the run's mark."""
+"""Ending processes that have outlived their run's hold on them. They keep the run's mark.
+
+Without a PID namespace, one can leave its group by `setsid`. With one, bubblewrap leaves a process
+waiting for ever if the runner is killed in the instant when the sandbox starts.
+"""
 
 from contextlib import suppress
 
@@ -6,7 +10,7 @@ from conductor_mcp.system.environment import RUN_VARIABLE
 
 
 def end_strays(run_id: str) -> None:
-    import psutil  # Under bubblewrap there are none, and no need to load this.
+    import psutil  # Most runs never need it.
 
     for process in psutil.process_iter():
         with suppress(psutil.Error):

@@ -62,8 +62,5 @@ class Crew:
             *(worker.close() for worker in self.workers.values()),
             *(advisor.agent.close() for advisor in self._advisors),
         )
-        self.end_strays()
-
-    def end_strays(self) -> None:
         if not sandbox_kind(self._site.request.sandbox).mounts:
             end_strays(self._site.run.id)
