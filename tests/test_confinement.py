@@ -11,6 +11,7 @@ from conductor_mcp import Refused
 from conductor_mcp.demo.script import Shell, receipt
 from conductor_mcp.demo.wire import Call
 from conductor_mcp.system.bell import socket_folder
+from conductor_mcp.system.files import remove
 from tests.world import HELLO, WORKERS, Gate, write
 
 PROBES = """
@@ -36,6 +37,18 @@ try network 'curl --noproxy "" -sm 5 {url} | grep -q Unsupported'
 """
 
 
+def listening(path):
+    return socket.create_server(str(path), family=socket.AF_UNIX)
+
+
+def probes_text(world, listener):
+    script = PROBES
+    places = {"state": world.state, "sockets": socket_folder(), "socket": listener}
+    for name, value in (places | {"url": world.model.url}).items():
+        script = script.replace(f"{{{name}}}", str(value))
+    return script
+
+
 @pytest.fixture
 def probes(world):
     write(world.home, {".ssh/id": "PRIVATE", ".codex/.env": "X=dummy"})
@@ -43,14 +56,8 @@ def probes(world):
     world.configure('[env]\nOTHER_API_KEY = "dummy-from-config"\n')
     world.env |= {"CLAUDECODE": "1", "CLAUDE_CODE_MESSAGING_SOCKET": "host"}
     world.env["DATABASE_URL"] = "postgres://me:dummy-password@db/app"
-    with socket.socket(socket.AF_UNIX) as listener:
-        listener.bind(str(world.root / "s"))
-        listener.listen()
-        script = PROBES
-        places = {"state": world.state, "sockets": socket_folder(), "socket": world.root / "s"}
-        for name, value in (places | {"url": world.model.url}).items():
-            script = script.replace(f"{{{name}}}", str(value))
-        write(world.workspace, {"probes": script})
+    write(world.workspace, {"probes": probes_text(world, world.root / "s")})
+    with listening(world.root / "s"):
         yield "bash probes"
 
 
@@ -85,6 +92,42 @@ def test_the_probes_succeed_where_the_operator_switches_the_sandbox_off(world, p
         "network",
     }
     assert "keys" not in allowed(evidence)
+
+
+@pytest.mark.parametrize("network", [False, True])
+@pytest.mark.parametrize("agent", WORKERS)
+def test_commands_still_run_after_what_was_hidden_has_gone(world, agent, network):
+    write(world.home, {".ssh/id": "PRIVATE", ".npmrc": "", "daemon/pid": ""})
+    gate = Gate(HELLO)
+    world.script([Shell("true"), gate])
+    with listening(world.home / "daemon/s"):
+        run_id = world.start(agent=agent, network=network, max_attempts=1)
+        gate.wait()
+    for name in (".ssh", ".npmrc", "daemon"):
+        remove(world.home / name)
+    gate.open()
+    assert world.finish(run_id).state == "accepted", world.outputs(run_id)
+
+
+@pytest.mark.parametrize("agent", WORKERS)
+def test_a_socket_that_opens_during_the_work_is_out_of_reach(world, probes, agent):
+    gate = Gate(Shell(probes))
+    world.script([HELLO, gate])
+    write(world.workspace, {"probes": probes_text(world, world.root / "late")})
+    run_id = world.start(agent=agent)
+    gate.wait()
+    with listening(world.root / "late"):
+        gate.open()
+        world.finish(run_id)
+    assert "socket" not in allowed(world.outputs(run_id))
+
+
+def test_a_link_above_a_lent_folder_leads_no_mount_astray(world):
+    write(world.workspace, {"app/main.js": "", "app/node_modules/left/index.js": ""})
+    swap = Shell(f"mv app moved && ln -s /oldroot{world.home} app")  # Where bwrap keeps the host.
+    world.script([swap, Shell("rm app && mv moved app"), HELLO])
+    assert world.run(max_attempts=1).verdict.artifacts == ["hello.txt"]
+    assert not (world.home / "node_modules").exists()
 
 
 @pytest.mark.parametrize("agent", ["claude", "dsh"])

@@ -6,6 +6,7 @@ import pytest
 
 from conductor_mcp.demo.model import HttpError
 from conductor_mcp.demo.script import Shell, plan, receipt
+from conductor_mcp.demo.wire import Call
 from tests.test_lifetime import remembered
 from tests.world import HELLO, HELLO_CHECK, WORKERS, Gate, until, write
 
@@ -79,6 +80,15 @@ def test_a_quiet_long_command_is_no_stall_but_a_silent_model_is(world):
     status = world.run()
     assert status.error.code == "stalled"
     assert "+hello" in (world.folder(status.run_id) / "changes.patch").read_text()
+
+
+def test_dsh_hears_why_a_command_failed_and_goes_on(world):
+    slow = Call("bash", {"command": "echo begun; sleep 1000", "timeout_seconds": 1})
+    world.script([slow, Shell("echo \0"), Shell("echo no >&2; exit 3"), HELLO])
+    assert world.run().state == "accepted"
+    heard = world.asked("work")[-1].body
+    for cause in ("Stopped after 1 s", "cannot be started", "Exit code 3"):
+        assert cause in str(heard)
 
 
 def test_chatter_is_not_progress(world):

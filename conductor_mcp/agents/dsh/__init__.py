@@ -8,7 +8,6 @@ import json
 import shutil
 import uuid
 from collections.abc import Iterable
-from dataclasses import replace
 from pathlib import Path
 
 import anyio
@@ -24,10 +23,11 @@ from conductor_mcp.records.status import Usage
 from conductor_mcp.records.steps import Conversation
 from conductor_mcp.store.layout import StateFolder
 from conductor_mcp.system.child import Launch
-from conductor_mcp.system.environment import shell
+from conductor_mcp.system.sandbox.running import run_in
 from conductor_mcp.system.text import one_line
 
 _READING_TOOLS = {"read", "glob", "grep"}
+_OUTPUT_CHARS = 30_000
 
 
 class Dsh(Agent):
@@ -109,9 +109,7 @@ class Dsh(Agent):
         seat, sandbox, settings = self.seat, self.seat.sandbox, self.seat.settings
         self._session = self._unheard = None
         self._home.mkdir(exist_ok=True)
-        options: Json = {"answerFile": str(seat.private / "answer.json")}
-        if seat.writes:
-            options["shell"] = self._shell()
+        options = {"answerFile": str(seat.private / "answer.json"), "shell": seat.writes}
         source = shutil.copy(Path(__file__).with_name("plugin.mjs"), seat.private)
         plugin = {"id": "conductor", "name": str(source), "config": options}
         patch = seat.private / "patch.json"
@@ -129,14 +127,6 @@ class Dsh(Agent):
         # It loads a .env from the folder that it starts in, so that is one of ours.
         argv = sandbox.around_agent(argv, seat.private, [seat.private, self._home])
         return Launch(argv=argv, env=env, cwd=str(seat.private))
-
-    def _shell(self) -> Json:
-        outer = self.seat.sandbox
-        # The shell starts inside the agent's view, where all is mounted in its place already.
-        inner = replace(outer, checkout=outer.root, scratch=outer.tmp)
-        inner = replace(inner, lent={place: place for place in outer.lent})
-        argv = inner.around_command([shell(), "-c"])
-        return {"argv": argv, "hiddenVariables": [*outer.environment.secrets, "NODE_COMPILE_CACHE"]}
 
     async def _greet(self, channel: Channel) -> None:
         route = config.provider_of(self.seat.settings).route
@@ -163,6 +153,8 @@ class Dsh(Agent):
         await self._steer(channel, prompt)
         while True:
             match message := await channel.receive():
+                case {"id": call, "method": "conductor/bash", "params": dict(asked)}:
+                    await channel.send({"id": call, "result": await self._bash(asked)})
                 case {"id": _, "error": _}:
                     channel.result_of(message)
                 case {"params": {"sessionId": self._session, "event": dict(event)}}:
@@ -182,6 +174,16 @@ class Dsh(Agent):
             "session/prompt", {"sessionId": self._session, "contentBlocks": content}
         )
         return True
+
+    async def _bash(self, asked: Json) -> Json:
+        """DSH's own sandbox leaves the network and Unix sockets open, so commands run in ours."""
+        command, seconds = asked["command"], asked["seconds"]
+        try:
+            exit_code, output = await run_in(self.seat.sandbox, command, seconds, _OUTPUT_CHARS)
+        except (OSError, ValueError) as error:  # It is too long, or has a null character.
+            return {"failure": f"The command cannot be started: {error}"}
+        ending = f"Stopped after {seconds:g} s" if exit_code is None else f"Exit code {exit_code}"
+        return {"output": output} if exit_code == 0 else {"failure": f"{output}\n{ending}"}
 
     def _transcripts(self) -> Iterable[Path]:
         return self._home.glob(f"sessions/*/{self.conversation.id}/*.jsonl")

@@ -1,13 +1,14 @@
 // A DSH plugin: each session's answer tool, a fence around the file tools, and a worker's shell.
-import { spawn } from "node:child_process";
+import { randomUUID } from "node:crypto";
+import { EventEmitter, once } from "node:events";
 import { readFileSync, realpathSync } from "node:fs";
 import { flushCompileCache } from "node:module";
 import { basename, dirname, isAbsolute, join, relative, resolve } from "node:path";
+import { createInterface } from "node:readline";
 
 export const name = "conductor";
 export const inject = ["tools"];
 
-const OUTPUT_CHARS = 30_000;
 const output = { schema: { type: "string" }, render: (_, text) => [{ type: "text", text }] };
 
 export function apply(ctx, { answerFile, shell }) {
@@ -37,7 +38,7 @@ export function apply(ctx, { answerFile, shell }) {
     }
   });
 
-  if (shell) ctx.tools.register(bash(shell));
+  if (shell) ctx.tools.register(bash());
 }
 
 // The real path, also of a file that does not exist yet.
@@ -49,10 +50,11 @@ function real(path) {
   }
 }
 
-// DSH's own shell sandbox leaves the network and Unix sockets open, so commands run in ours.
-function bash({ argv, hiddenVariables }) {
-  const env = { ...process.env };
-  for (const variable of hiddenVariables) delete env[variable];
+// The conductor runs each command. It is asked over the SDK's own stream, and the SDK passes over
+// an answer to a request that it did not make.
+function bash() {
+  const answers = new EventEmitter();
+  let lines;
   return {
     name: "bash",
     description: "Run a shell command in the project's folder. Nothing outlives the command.",
@@ -65,27 +67,18 @@ function bash({ argv, hiddenVariables }) {
       },
     },
     output,
-    execute: ({ command, timeout_seconds = 600 }, { signal, agent }) =>
-      new Promise((succeed, fail) => {
-        const child = spawn(argv[0], [...argv.slice(1), command], {
-          cwd: agent.session.header.cwd,
-          env,
-          signal,
-          timeout: timeout_seconds * 1000,
-          killSignal: "SIGKILL",
-          stdio: ["ignore", "pipe", "pipe"],
-        });
-        let text = "";
-        for (const stream of [child.stdout, child.stderr]) {
-          stream.setEncoding("utf8").on("data", (chunk) => {
-            text += chunk;
-            if (text.length > OUTPUT_CHARS) text = `[start cut]\n${text.slice(-OUTPUT_CHARS)}`;
-          });
-        }
-        child.on("error", fail);
-        child.on("close", (code) =>
-          code === 0 ? succeed(text || "(no output)") : fail(new Error(`${text}\nExit code ${code}`)),
-        );
-      }),
+    async execute({ command, timeout_seconds }, { signal }) {
+      // Not before the SDK listens too, or it would miss the first lines.
+      lines ??= createInterface({ input: process.stdin }).on("line", (line) => {
+        const { id, result } = JSON.parse(line);
+        answers.emit(id, result);
+      });
+      const id = randomUUID();
+      const params = { command: String(command), seconds: Number(timeout_seconds) || 600 };
+      process.stdout.write(`${JSON.stringify({ id, method: "conductor/bash", params })}\n`);
+      const [{ output, failure }] = await once(answers, id, { signal });
+      if (failure) throw new Error(failure);
+      return output || "(no output)";
+    },
   };
 }

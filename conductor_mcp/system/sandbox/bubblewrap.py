@@ -76,11 +76,17 @@ class Bubblewrap(Sandbox):
     def _view(self) -> list[object]:
         options: list[object] = ["--tmpfs", self.state, "--tmpfs", socket_folder()]
         options += ["--bind", self.scratch, self.tmp, "--bind", self.checkout, self.root]
-        for place, folder in self.lent.items():
-            options += ["--ro-bind-try", folder, place]
-        for place in self.caches:
+        for place in filter(self._can_mount_at, self.lent):
+            options += ["--ro-bind-try", self.lent[place], place]
+        for place in filter(self._can_mount_at, self.caches):
             options += ["--tmpfs", place]
         return options
+
+    def _can_mount_at(self, place: Path) -> bool:
+        """A command may have put a link on the way, which bwrap would follow out of the view."""
+        way = (step for step in (place, *place.parents) if self.root in step.parents)
+        on_disk = (self.checkout / step.relative_to(self.root) for step in way)
+        return not any(path.is_symlink() or path.is_file() for path in on_disk)
 
     def _bwrap(self, options: list[object], argv: Sequence[str]) -> list[str]:
         return [self.environment.program("bwrap"), *map(str, options), "--", *argv]
