@@ -144,6 +144,12 @@ def test_one_check_cannot_prepare_the_ground_for_the_next(world):
     assert [check.passed for check in status.verdict.checks] == [True, False, False]
 
 
+def test_a_build_folder_with_a_cache_tag_serves_the_next_check(world):
+    build = "mkdir 'out[1]' && touch 'out[1]/CACHEDIR.TAG' 'out[1]/app' litter"
+    status = world.run(checks=[build, "test -e 'out[1]/app' -a ! -e litter"], max_attempts=1)
+    assert status.state == "accepted"
+
+
 def test_a_large_diff_is_cut_openly_and_can_be_read_on(world):
     def review(question):
         read = Call("read", {"file_path": ".git/conductor.diff", "offset": 30_000, "limit": 5})

@@ -11,7 +11,7 @@ from math import inf
 from typing import TypeVar
 
 from conductor_mcp.records.steps import Snapshot
-from conductor_mcp.system.files import open_up, remove
+from conductor_mcp.system.files import open_up, remove, statuses
 from conductor_mcp.system.sandbox import Sandbox
 from conductor_mcp.system.tasks import together
 from conductor_mcp.workspace.fresh import mark_as_written, without_rereading
@@ -93,14 +93,13 @@ class Checkout:
         try:
             return await self.capture()
         except TooLarge:
-            visible = await self._scanner.visible(self.path)
-            sizes = {name: (self.path / name).lstat().st_size for name in visible}
             start = await self._names_in(self.snapshot.start)
-            new = sorted(visible.difference(start), key=sizes.__getitem__)
-            small = {name for name in new[:_SALVAGED_FILES] if sizes[name] <= _SALVAGED_FILE_BYTES}
-            drop = set(new) - small
-            lenient = replace(self._scanner, max_files=len(sizes) + len(start), max_bytes=inf)
-            return await self._record(self.snapshot.start, lenient, drop)
+            new = list((await self._scanner.visible(self.path)).difference(start))
+            found = zip(statuses(self.path, new), new, strict=True)
+            smallest = sorted((status.st_size, name) for status, name in found if status)
+            taken = {n for size, n in smallest[:_SALVAGED_FILES] if size <= _SALVAGED_FILE_BYTES}
+            lenient = replace(self._scanner, max_files=len(start) + len(taken), max_bytes=inf)
+            return await self._record(self.snapshot.start, lenient, set(new) - taken)
 
     async def ignored_files(self) -> list[str]:
         """What was written here that the last capture left out, caches and packages aside."""
@@ -142,27 +141,35 @@ class Checkout:
         return await trees.edit(tree, {c.path: c.old for c in changes if c.path.startswith(lent)})
 
     async def _hold(self, tree: str, *, keep_ignored: bool = False) -> None:
-        async def write(git: Git) -> None:
-            await git("-c", f"checkout.workers={_WRITERS}", "read-tree", "--reset", "-u", tree)
-
         async def hold(git: Git) -> None:
-            if any(self.path.iterdir()):
-                differences = partial(git, "diff-index", "--name-only", tree)
-                # Most checks edit nothing. One that edits a .gitignore would mislead the clean.
-                stale = tree != self._tree or (keep_ignored and await differences())
-                for _attempt in range(2):
-                    if stale:
-                        await write(git)
-                    _, stale = await together(self._scanner.clean(git, keep_ignored), differences())
-                    if not stale:
-                        return
-                # Start afresh: git does not mend a folder that was swapped for a link to it.
-                for entry in self.path.iterdir():
-                    remove(entry)
-            await write(git)
+            if any(self.path.iterdir()) and await self._mend(git, tree, keep_ignored):
+                return
+            # Start afresh: git does not mend a folder that was swapped for a link to it.
+            for entry in self.path.iterdir():
+                remove(entry)
+            await _write(git, tree)
 
         await self._with_git(hold)
         self._tree = tree
+
+    async def _mend(self, git: Git, tree: str, keep_ignored: bool) -> bool:
+        """Try to turn the files that are here into `tree`, and say whether they now match it."""
+
+        async def differs() -> bool:
+            # Unlike a list of names, this leaves out files that were touched but are the same.
+            return bool(await git("diff-index", "--numstat", tree))
+
+        async def matches_after_cleaning() -> bool:
+            _, different = await together(self._scanner.clean(git, keep_ignored), differs())
+            return not different
+
+        # Most checks edit nothing. One that edits a .gitignore would mislead the clean.
+        if tree != self._tree or (keep_ignored and await differs()):
+            await _write(git, tree)
+        if await matches_after_cleaning():
+            return True
+        await _write(git, tree)
+        return await matches_after_cleaning()
 
     async def _with_git(self, action: Callable[[Git], Awaitable[T]]) -> T:
         self._git.drop_stale_lock()
@@ -186,3 +193,7 @@ class Checkout:
         paths = [*(self.path / name for name in PLACEHOLDERS), *self.path.glob(".claude/*")]
         empty = (p for p in paths if p.is_file() and not p.is_symlink() and not p.stat().st_size)
         return [str(path.relative_to(self.path)) for path in empty]
+
+
+async def _write(git: Git, tree: str) -> None:
+    await git("-c", f"checkout.workers={_WRITERS}", "read-tree", "--reset", "-u", tree)

@@ -3,9 +3,12 @@
 import errno
 import os
 import stat
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from glob import escape
 from pathlib import Path
+
+from anyio.to_thread import run_sync
 
 from conductor_mcp.records.errors import Fault
 from conductor_mcp.system.files import statuses
@@ -45,14 +48,12 @@ class Scanner:
 
     async def visible(self, folder: Path) -> set[str]:
         git = self.trees.git.using(folder=folder, index=self.trees.folder / "no-index")
-        command = [*self._with_rules("ls-files"), "-z", "--others", "--exclude-standard"]
-        found = set(await git.names(*command))
+        found = set(await self._untracked(git))
         # Git stops at a repository inside the folder. To us its files are just files.
         for nested in [name for name in found if name.endswith("/")]:
             found.remove(nested)
             found.update(nested + name for name in await self.visible(folder / nested))
-        # Cargo, for one, tags its build folder, which a project without a .gitignore would show.
-        caches = tuple(n.removesuffix(_CACHE_TAG) for n in found if n.endswith(f"/{_CACHE_TAG}"))
+        caches = _tagged_as_caches(found)
         return {name for name in found if not name.startswith(caches)} if caches else found
 
     async def record(self, git: Git, keep: Collection[str], drop: Collection[str] = ()) -> str:
@@ -69,7 +70,7 @@ class Scanner:
         wanted.update(self._still_there(git.cwd, keep, wanted))
         changed = wanted.difference(known).union(wanted.intersection(stale))
         self._check_size(git.cwd, wanted, changed)
-        await _forget(git, set(known) - wanted)
+        await forget(git, set(known) - wanted)
         # A low threshold streams every file into one pack, which beats flushing an object for
         # each. An older git would write a pack for each.
         many = len(changed) > _PACK_FROM_FILES and await git.version() >= (2, 38)
@@ -78,19 +79,26 @@ class Scanner:
         await git.feed(*packed, "update-index", *options, lines=sorted(changed))
         return await git.line("write-tree")
 
-    async def recognise(self, git: Git, stored: str) -> None:
-        """Fill a new index with the files whose bytes are those in the `stored` tree.
-
-        Hashing a file takes a fraction of the time that storing it does.
-        """
+    async def hash_visible(self, git: Git) -> None:
+        """Fill a new index, but store nothing: hashing a file takes a fraction of the time."""
         names = sorted(await self.visible(git.cwd))
-        self._check_size(git.cwd, names, names)
-        await git.feed("update-index", "--add", "--info-only", "--stdin", lines=names)
-        await _forget(git, await git.names("diff-index", "-z", "--cached", "--name-only", stored))
+        await together(
+            git.feed("update-index", "--add", "--info-only", "--stdin", lines=names),
+            run_sync(self._check_size, git.cwd, names, names),
+        )
 
     async def clean(self, git: Git, keep_ignored: bool) -> None:
         """Remove what is not in git's index."""
-        await git(*(self._with_rules("clean") if keep_ignored else ["clean", "-x"]), "-ffdq")
+        command = ["clean", "-x"]
+        if keep_ignored:
+            caches = _tagged_as_caches(await self._untracked(git))
+            command = [*self._with_rules("clean"), *(f"--exclude=/{escape(c)}" for c in caches)]
+        await git(*command, "-ffdq")
+
+    async def _untracked(self, git: Git) -> list[str]:
+        return await git.names(
+            *self._with_rules("ls-files"), "-z", "--others", "--exclude-standard"
+        )
 
     def _with_rules(self, command: str) -> list[str]:
         case, rules = f"core.ignoreCase={self.ignore_case}", f"core.excludesFile={self.rules}"
@@ -120,7 +128,12 @@ async def unrecorded(git: Git) -> list[str]:
     return await git.names("ls-files", "-z", "--others", "--directory")
 
 
-async def _forget(git: Git, names: Collection[str]) -> None:
+def _tagged_as_caches(names: Iterable[str]) -> tuple[str, ...]:
+    """Cargo, for one, tags its build folder, which a project without a .gitignore would show."""
+    return tuple(name.removesuffix(_CACHE_TAG) for name in names if name.endswith(f"/{_CACHE_TAG}"))
+
+
+async def forget(git: Git, names: Collection[str]) -> None:
     await git.feed("update-index", "--force-remove", "--stdin", lines=names)
 
 

@@ -10,9 +10,10 @@ from pathlib import Path
 from conductor_mcp.records.settings import Settings
 from conductor_mcp.store.layout import RunFolder
 from conductor_mcp.system.files import locked
+from conductor_mcp.system.tasks import together
 from conductor_mcp.workspace.git import GitError
 from conductor_mcp.workspace.origin import Origin, changed_since, users_git
-from conductor_mcp.workspace.scan import DEPENDENCY_FOLDERS, Scanner, unrecorded
+from conductor_mcp.workspace.scan import DEPENDENCY_FOLDERS, Scanner, forget, unrecorded
 from conductor_mcp.workspace.trees import Trees
 
 _MANY_FILES = 1000
@@ -83,7 +84,10 @@ class Workspace:
     async def _start_from_head(self) -> None:
         """Copying the repository's packed objects beats storing each file anew."""
         draft = self._git.using(index=self.scanner.rules.with_name(f"index-{os.urandom(4).hex()}"))
-        await self.scanner.recognise(draft, await self._copy_tree("HEAD"))
+        stored, _ = await together(self._copy_tree("HEAD"), self.scanner.hash_visible(draft))
+        await forget(
+            draft, await draft.names("diff-index", "-z", "--cached", "--name-only", stored)
+        )
         with suppress(FileNotFoundError):  # No file is visible.
             draft.index.replace(self._git.index)
 
