@@ -1,6 +1,8 @@
 """The main job, with the real DSH, tmux, Claude Code and Codex."""
 
 import json
+import shlex
+import subprocess
 
 import pytest
 
@@ -232,6 +234,11 @@ def test_the_pane_shows_the_work_and_ignores_a_persons_keys(world):
         terminal.shows("edits hello.txt")
         terminal.press("C-c", "C-s", "C-z", "C-d", "C-\\", "junk", "Enter")
         terminal.press_until("[0/", "C-b", "[")
+    tmux = shlex.split(live.attach_command.partition(" attach ")[0])
+    subprocess.run([*tmux, "new-window", "cat"], env=world.env, check=True)
+    screen = world.conductor.capture(run_id).screen
+    subprocess.run([*tmux, "kill-window"], env=world.env, check=True)
+    assert "edits hello.txt" in screen
     gate.open()
 
     status = world.finish(run_id)

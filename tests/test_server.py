@@ -368,3 +368,5 @@ def test_a_host_that_declares_tasks_gets_one_for_each_turn(world):
         assert client.ask("tasks/get", taskId=asked["run_id"])["error"]["code"] == -32602
     with RawClient(world) as undeclared:
         assert undeclared.ask("tasks/get", taskId=task_id)["error"]["code"] == -32021
+        refusal = undeclared.ask("subscriptions/listen", notifications={"taskIds": [task_id]})
+        assert refusal["error"]["code"] == -32021

@@ -95,6 +95,15 @@ async def test_a_working_run_shows_its_screen_and_can_be_cancelled(world):
         await expect(card.locator("#state")).to_have_text("cancelled")
 
 
+async def test_a_cancelled_call_is_told_from_a_cancelled_run(world):
+    world.script([Gate(receipt())])
+    async with world.client() as client, browser_page() as page:
+        card = await mount(page, client, "light", prompt="Work.", workspace=str(world.workspace))
+        await expect(card.locator("#state")).to_have_text("working")
+        await page.evaluate("bridge.sendToolCancelled({})")
+        await expect(card.get_by_text("A run that it started goes on")).to_be_visible()
+
+
 async def test_a_saved_page_stands_alone(world):
     await to_thread.run_sync(world.run, MARKUP)
     saved = world.cli("show", "--html").stdout.strip()

@@ -7,6 +7,7 @@ from typing import Any
 import anyio
 from anyio.abc import TaskGroup
 from mcp.server.context import ServerRequestContext
+from mcp.server.mcpserver import require_client_extension
 from mcp.server.subscriptions import (
     InMemorySubscriptionBus,
     ListenHandler,
@@ -17,6 +18,7 @@ from mcp.types import SubscriptionsListenRequestParams, SubscriptionsListenResul
 
 from conductor_mcp.records.errors import Refused
 from conductor_mcp.server.resources import RUNS, locate, state_folder
+from conductor_mcp.server.tasks import Tasks
 from conductor_mcp.system.tasks import background
 
 Request = ServerRequestContext[TaskGroup, Any]
@@ -28,6 +30,8 @@ async def listen(
     ctx: Request, params: SubscriptionsListenRequestParams
 ) -> SubscriptionsListenResult:
     """A stream of notices, for clients of the 2026 protocol."""
+    if ctx.params and "taskIds" in ctx.params["notifications"]:
+        require_client_extension(ctx, Tasks.identifier)
     bus, uris = InMemorySubscriptionBus(), params.notifications.resource_subscriptions or []
 
     async def tell(uri: str | None) -> None:
