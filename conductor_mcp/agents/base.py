@@ -35,7 +35,6 @@ class Agent(ABC):
     """Marks the transcript's rows that the model will see again. Others only log or queue."""
     needs: ClassVar[Sequence[str]] = ()
     """Programs that the agent's own sandbox needs on Linux."""
-    interactive: ClassVar[bool] = False
 
     def __init__(self, seat: Seat, conversation: Conversation | None = None) -> None:
         executable = self.locate(seat.settings)
@@ -102,8 +101,12 @@ class Agent(ABC):
     def _transcripts(self) -> Iterable[Path]:
         """The agent's own files on this conversation."""
 
+    @classmethod
+    def has_interface(cls) -> bool:
+        return cls.interface is not Agent.interface
+
     def interface(self) -> Launch:
-        """How to open the conversation for a person, if the agent is `interactive`."""
+        """How to open the conversation for a person. Not every agent can."""
         raise NotImplementedError
 
     def start(self, answer: type[Answer], started: Child | None = None) -> Channel:

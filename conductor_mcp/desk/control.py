@@ -82,7 +82,7 @@ def ask_to_take_over(run: Run, settings: Settings) -> None:
                 "wrong_state",
                 f"Run {run.id} is {doing}. Only a lone worker at work can be taken over.",
             )
-        if status.agent and not (kind := AGENTS[status.agent]).interactive:
+        if status.agent and not (kind := AGENTS[status.agent]).has_interface():
             message = f"{kind.title} has no interface to take over. Steer it with reply."
             raise Refused("wrong_state", message)
         if status.settled:

@@ -12,6 +12,10 @@ Command = Annotated[str, StringConstraints(max_length=MAX_COMMAND_CHARS, pattern
 CALLER_PREFIX = "caller-"
 
 
+def without_nulls(table: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in table.items() if value is not None}
+
+
 class Answer(Model):
     tool: ClassVar[str]
     """The tool through which DSH hands this answer in."""
@@ -19,9 +23,7 @@ class Answer(Model):
     @model_validator(mode="before")
     @classmethod
     def _null_means_absent(cls, data: Any) -> Any:
-        if isinstance(data, dict):
-            return {name: value for name, value in data.items() if value is not None}
-        return data
+        return without_nulls(data) if isinstance(data, dict) else data
 
 
 class Criterion(Answer):

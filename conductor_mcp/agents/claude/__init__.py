@@ -47,7 +47,6 @@ class Claude(Agent):
     login_hint = "Run `claude auth login`, or check ANTHROPIC_API_KEY."
     history_row = b'"parentUuid"'
     needs = ("socat",)
-    interactive = True
 
     _unheard: set[str] | None = None
     """Messages sent in this turn that Claude Code has not taken up yet."""
@@ -109,9 +108,12 @@ class Claude(Agent):
         else:
             self._joined(str(uuid.uuid4()))
             argv += ["--session-id", str(self.conversation.id)]
+        theirs = config.saved(seat.settings)
+        env = config.variables(seat, theirs)
+        ours = config.of_seat(seat, theirs, env)
         # In a file, since a key helper's command may hold the key itself.
-        file, env = seat.private / "settings.json", config.variables(seat)
-        write_atomically(file, json.dumps(config.of_seat(seat, env)).encode(), durable=False)
+        file = seat.private / "settings.json"
+        write_atomically(file, json.dumps(ours).encode(), durable=False)
         argv += ["--settings", str(file)]
         argv = sandbox.around_agent(argv, sandbox.root, [seat.private])
         return Launch(argv=argv, env=env, cwd=str(sandbox.checkout))

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from conductor_mcp.agents.schema import Json
 from conductor_mcp.agents.seat import Seat
+from conductor_mcp.records.answers import without_nulls
 from conductor_mcp.records.settings import Settings
 
 _KEPT = (
@@ -31,18 +32,14 @@ def saved(settings: Settings) -> Json:
     # Claude Code itself passes over a settings file that it cannot parse.
     with suppress(OSError, ValueError, TypeError):
         text = (folder(settings) / "settings.json").read_text("utf-8-sig")
-        return dict(json.loads(text, object_hook=_without_nulls))
+        return dict(json.loads(text, object_hook=without_nulls))
     return {}
 
 
-def _without_nulls(table: Json) -> Json:
-    return {name: value for name, value in table.items() if value is not None}
-
-
-def variables(seat: Seat) -> dict[str, str]:
+def variables(seat: Seat, theirs: Json) -> dict[str, str]:
     sandbox = seat.sandbox
-    theirs = {name: str(value) for name, value in saved(seat.settings).get("env", {}).items()}
-    env = {"CLAUDE_CODE_MAX_RETRIES": "5"} | sandbox.agent_env | theirs
+    env = {"CLAUDE_CODE_MAX_RETRIES": "5"} | sandbox.agent_env
+    env |= {name: str(value) for name, value in theirs.get("env", {}).items()}
     env |= {"CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1", "DISABLE_AUTOUPDATER": "1"}
     # Memories would outlive the checkout, and we take our own diff.
     env |= {"CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1", "CLAUDE_CODE_BASH_EDIT_DIFF": "0"}
@@ -56,9 +53,9 @@ def variables(seat: Seat) -> dict[str, str]:
     return env | {f"CLAUDE_CODE_{instructions}": "1"}
 
 
-def of_seat(seat: Seat, env: Mapping[str, str]) -> Json:
+def of_seat(seat: Seat, theirs: Json, env: Mapping[str, str]) -> Json:
     """What the user has forbidden stays forbidden. What they have allowed is not carried over."""
-    sandbox, theirs = seat.sandbox, saved(seat.settings)
+    sandbox = seat.sandbox
     config = {name: theirs[name] for name in _KEPT if name in theirs}
     config["permissions"] = {"deny": theirs.get("permissions", {}).get("deny", [])}
     if not seat.writes:

@@ -28,7 +28,6 @@ class Codex(Agent):
     install_hint = "Install it (npm install -g @openai/codex) or set CONDUCTOR_CODEX_BIN."
     login_hint = "Run `codex login`, or check the key variable that its config.toml names."
     history_row = b'"response_item"'
-    interactive = True
 
     _thread: str | None = None
     _turn_id: str | None = None

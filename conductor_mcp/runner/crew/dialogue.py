@@ -25,7 +25,8 @@ class Dialogue:
         self.agent = agent
         self._site, self._run = site, site.run
         self._steering = anyio.Lock()
-        self._told: set[str] | None = None
+        self._told: set[str] = set()
+        """Read from the transcript whenever it is empty, as it is after each close."""
         self._restarts = 0
 
     async def carry_on(self, brief: dict[str, str], attempt: Shelf) -> tuple[Receipt | None, int]:
@@ -35,11 +36,11 @@ class Dialogue:
         """
         while True:
             try:
-                receipt, told = await self._turn(brief | briefs.messages(self._run), attempt)
+                receipt = await self._turn(brief | briefs.messages(self._run), attempt)
             except Fault as fault:
                 await self._restart_after(fault)
                 continue
-            heard = told.intersection(messages := briefs.messages(self._run))
+            heard = self._told.intersection(messages := briefs.messages(self._run))
             if receipt is None:
                 await self.close()
                 if await take_over.lend_to_a_person(self._site, self.agent):
@@ -48,35 +49,34 @@ class Dialogue:
                 return receipt, len(heard)
 
     async def close(self) -> None:
-        self._told = None
+        self._told.clear()
         await self.agent.close()
 
-    async def _turn(self, said: dict[str, str], attempt: Shelf) -> tuple[Receipt | None, set[str]]:
-        """The receipt, or None if a person has asked to take over; and the tags told so far."""
+    async def _turn(self, said: dict[str, str], attempt: Shelf) -> Receipt | None:
+        """The receipt, or None if a person has asked to take over."""
         self.agent.start(Receipt)
-        if self._told is None:
+        if not self._told:
             self._told = {tag for tag in said if self.agent.remembers(f"[{tag}]")}
-        told = self._told
-        news = {tag: text for tag, text in said.items() if text and tag not in told}
+        news = {tag: text for tag, text in said.items() if text and tag not in self._told}
         prompt = briefs.tagged(news) or _GO_ON
-        told.update(news)
+        self._told.update(news)
         attempt.append_text("task.md", prompt)
         if not take_over.is_due(self._run, self.agent):
             async with background() as tasks:
-                tasks.start_soon(self._listen, told, tasks.cancel_scope)
+                tasks.start_soon(self._listen, tasks.cancel_scope)
                 receipt = await self.agent.ask(prompt, Receipt)
                 async with self._steering:  # Let a message that is on its way be marked as told.
-                    return receipt, told
-        return None, told
+                    return receipt
+        return None
 
-    async def _listen(self, told: set[str], turn: anyio.CancelScope) -> None:
+    async def _listen(self, turn: anyio.CancelScope) -> None:
         with Bell(self._run.id) as bell:
             while not take_over.is_due(self._run, self.agent):
                 async with self._steering:
                     messages = briefs.messages(self._run)
-                    news = {tag: text for tag, text in messages.items() if tag not in told}
+                    news = {tag: text for tag, text in messages.items() if tag not in self._told}
                     if news and await self.agent.steer(briefs.tagged(news)):
-                        told.update(news)
+                        self._told.update(news)
                         self._site.journal.note("Passed the user's message to the worker")
                 await bell.wait()
         turn.cancel()

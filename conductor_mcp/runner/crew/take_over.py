@@ -16,7 +16,7 @@ def is_due(run: Run, agent: Agent) -> bool:
 
 async def lend_to_a_person(site: Site, agent: Agent) -> bool:
     """Whether the person finished. If the interface failed, the work is not done."""
-    exit_code = await _open_interface(site, agent) if agent.interactive else 1
+    exit_code = await _open_interface(site, agent) if agent.has_interface() else 1
     site.run.take_over_flag.unlink(missing_ok=True)
     if exit_code:
         site.journal.enter("working", f"The interface exited with {exit_code}; the worker goes on")
