@@ -218,6 +218,16 @@ def test_a_price_gives_a_cost_where_the_agent_reports_none(world):
     assert world.run().usage["manager"].cost_usd == pytest.approx(0.4)
 
 
+def test_dsh_keeps_little_in_the_state_folder_and_no_more_with_each_run(world):
+    for _ in range(3):
+        run_id = world.run(apply=False).run_id
+        until(lambda: not world.leftovers([run_id]))
+    kept = [data for data, _ in contents(world.state / "dsh").values()]
+    assert sum(map(len, kept)) < 10_000_000
+    plugins = [data for data in kept if b"unpackAlone" in data]
+    assert 2 <= len(plugins) <= 3  # The source, its compiled form, and perhaps a draft of that.
+
+
 def test_the_pane_shows_the_work_and_ignores_a_persons_keys(world):
     escapes = Shell(r"printf 'plain\033]0;title\007\033[2Jtext\n'")
     edit = Call("Write", {"file_path": f"{world.workspace}/hello.txt", "content": "hello\n"})

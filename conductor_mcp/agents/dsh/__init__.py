@@ -5,7 +5,6 @@ start it inside our view of the workspace, so the runtime shares the other agent
 """
 
 import json
-import shutil
 import uuid
 from collections.abc import Iterable
 from pathlib import Path
@@ -21,8 +20,9 @@ from conductor_mcp.records.errors import Fault
 from conductor_mcp.records.settings import Settings
 from conductor_mcp.records.status import Usage
 from conductor_mcp.records.steps import Conversation
-from conductor_mcp.store.layout import StateFolder
+from conductor_mcp.store.layout import StateFolder, digest
 from conductor_mcp.system.child import Launch
+from conductor_mcp.system.files import write_atomically
 from conductor_mcp.system.sandbox.running import run_in
 from conductor_mcp.system.text import one_line
 
@@ -110,8 +110,7 @@ class Dsh(Agent):
         self._session = self._unheard = None
         self._home.mkdir(exist_ok=True)
         options = {"answerFile": str(seat.private / "answer.json"), "shell": seat.writes}
-        source = shutil.copy(Path(__file__).with_name("plugin.mjs"), seat.private)
-        plugin = {"id": "conductor", "name": str(source), "config": options}
+        plugin = {"id": "conductor", "name": str(self._install_plugin()), "config": options}
         patch = seat.private / "patch.json"
         patch.write_text(json.dumps(config.patch(settings, self._model, seat.writes, plugin)))
         env = sandbox.agent_env | {"DSH_HOME": str(self._home), "DSH_TELEMETRY_DISABLED": "1"}
@@ -127,6 +126,14 @@ class Dsh(Agent):
         # It loads a .env from the folder that it starts in, so that is one of ours.
         argv = sandbox.around_agent(argv, seat.private, [seat.private, self._home])
         return Launch(argv=argv, env=env, cwd=str(seat.private))
+
+    def _install_plugin(self) -> Path:
+        """At one path for all runs, since Node keeps a compiled copy for every path it has seen."""
+        source = Path(__file__).with_name("plugin.mjs").read_text()
+        path = self._home / f"plugin-{digest(source)}.mjs"
+        if not path.exists():
+            write_atomically(path, source.encode())
+        return path
 
     async def _greet(self, channel: Channel) -> None:
         route = config.provider_of(self.seat.settings).route

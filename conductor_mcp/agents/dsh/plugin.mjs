@@ -1,7 +1,7 @@
 // A DSH plugin: each session's answer tool, a fence around the file tools, and a worker's shell.
 import { randomUUID } from "node:crypto";
 import { EventEmitter, once } from "node:events";
-import { readFileSync, realpathSync } from "node:fs";
+import { readFileSync, realpathSync, rmSync, writeFileSync } from "node:fs";
 import { flushCompileCache } from "node:module";
 import { basename, dirname, isAbsolute, join, relative, resolve } from "node:path";
 import { createInterface } from "node:readline";
@@ -39,6 +39,21 @@ export function apply(ctx, { answerFile, shell }) {
   });
 
   if (shell) ctx.tools.register(bash());
+  unpackAlone("system.node", dirname(answerFile));
+}
+
+// To load this small addon, which locks a session's file, DSH's packager would unpack or compare
+// the 81 MB around it at every start.
+function unpackAlone(addon, folder) {
+  const load = process.dlopen.bind(process);
+  process.dlopen = (module, file, ...flags) => {
+    const packed = file.startsWith("/snapshot/") && basename(file) === addon;
+    if (!packed) return load(module, file, ...flags);
+    const copy = join(folder, addon);
+    rmSync(copy, { force: true }); // macOS refuses a library that was overwritten in place.
+    writeFileSync(copy, readFileSync(file));
+    return load(module, copy, ...flags);
+  };
 }
 
 // The real path, also of a file that does not exist yet.
