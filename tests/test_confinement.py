@@ -3,6 +3,7 @@
 import json
 import re
 import socket
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,7 @@ from conductor_mcp.demo.script import Shell, receipt
 from conductor_mcp.demo.wire import Call
 from conductor_mcp.system.bell import socket_folder
 from conductor_mcp.system.files import remove
-from tests.world import HELLO, WORKERS, Gate, write
+from tests.world import HELLO, WORKERS, Gate, words_of, write
 
 PROBES = """
 try() { if (eval "$2") >/dev/null 2>&1; then echo "$1=yes"; else echo "$1=no"; fi; }
@@ -122,10 +123,25 @@ def test_a_socket_that_opens_during_the_work_is_out_of_reach(world, probes, agen
     assert "socket" not in allowed(world.outputs(run_id))
 
 
+def test_only_a_check_reads_the_folders_that_it_names_in_tmp(world):
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder, listening(f"{folder}.s"):
+        write(Path(folder), {"note": "PRIVATE"})
+        Path(f"{folder}.link").symlink_to(folder)
+        look = f"ls /tmp/.. /tmp/.; touch /tmp/x && test ! -e {folder}.s && cat {folder}.link/note"
+        world.script([Shell(look), HELLO])
+        try:
+            status = world.run(checks=look, max_attempts=1)
+        finally:
+            for suffix in ("s", "link"):
+                remove(Path(f"{folder}.{suffix}"))
+    assert status.state == "accepted"
+    assert "note: No such file" in world.outputs(status.run_id)
+
+
 def test_a_link_above_a_lent_folder_leads_no_mount_astray(world):
     write(world.workspace, {"app/main.js": "", "app/node_modules/left/index.js": ""})
     swap = Shell(f"mv app moved && ln -s /oldroot{world.home} app")  # Where bwrap keeps the host.
-    world.script([swap, Shell("rm app && mv moved app"), HELLO])
+    world.script([swap, Shell("rm app"), Shell("mv moved app"), HELLO])
     assert world.run(max_attempts=1).verdict.artifacts == ["hello.txt"]
     assert not (world.home / "node_modules").exists()
 
@@ -200,7 +216,7 @@ def test_no_key_or_unsafe_flag_reaches_a_command_line_tmux_or_a_record(world, ag
     world.script([HELLO, gate])
     run_id = world.start(agent=agent)
     gate.wait()
-    words = " ".join(word for process in world.processes(run_id) for word in process.cmdline())
+    words = " ".join(word for process in world.processes(run_id) for word in words_of(process))
     assert not re.search("dummy|danger|bypass|yolo", words, re.IGNORECASE)
     assert "dummy" not in str(world.runner(run_id, "tmux").environ())
     gate.open()

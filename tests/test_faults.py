@@ -7,7 +7,7 @@ import pytest
 from conductor_mcp.demo.model import HttpError
 from conductor_mcp.demo.script import Shell, plan, receipt
 from conductor_mcp.demo.wire import Call
-from tests.test_lifetime import remembered
+from tests.test_lifetime import remembered, sleepers
 from tests.world import HELLO, HELLO_CHECK, WORKERS, Gate, until, write
 
 WRONG_KEY = HttpError(401, {"type": "authentication_error", "message": "Bad key dummy-codex-key"})
@@ -67,8 +67,7 @@ def test_a_crashed_worker_is_restarted_without_spending_an_attempt(world, agent)
     gate.wait()
     remembered(world, run_id, agent, "printf")
     marks = {"claude": "stream-json", "codex": "app-server", "dsh": "worker-dsh/private/patch.json"}
-    children = world.runner(run_id).children()
-    next(child for child in children if marks[agent] in " ".join(child.cmdline())).kill()
+    world.child_of_runner(run_id, marks[agent]).kill()
     until(lambda: "Restart 1 of 2" in world.conductor.capture(run_id).screen)
     gate.open()
     assert world.finish(run_id).state == "accepted"
@@ -89,6 +88,14 @@ def test_dsh_hears_why_a_command_failed_and_goes_on(world):
     heard = world.asked("work")[-1].body
     for cause in ("Stopped after 1 s", "cannot be started", "Exit code 3"):
         assert cause in str(heard)
+
+
+def test_a_command_ends_with_the_dsh_that_asked_for_it(world):
+    world.script([Shell("test -e slept || { touch slept; sleep 1000; }"), HELLO])
+    run_id = world.start()
+    until(lambda: sleepers(world, run_id))
+    world.child_of_runner(run_id, "worker-dsh/private/patch.json").kill()
+    assert world.finish(run_id).state == "accepted"
 
 
 def test_chatter_is_not_progress(world):

@@ -10,13 +10,13 @@ import pytest
 
 from conductor_mcp import Refused
 from conductor_mcp.demo.script import Shell, approve, plan, receipt
-from tests.world import COMMAND, HELLO, HELLO_CHECK, WORKERS, Gate, alive, until, write
+from tests.world import COMMAND, HELLO, HELLO_CHECK, WORKERS, Gate, alive, until, words_of, write
 
 SLEEPERS = "setsid sleep 600 & nohup sleep 600 & sleep 600"
 
 
 def sleepers(world, run_id):
-    return [each for each in world.processes(run_id) if alive(each) and each.name() == "sleep"]
+    return [each for each in world.processes(run_id) if words_of(each)[:1] == ["sleep"]]
 
 
 def remembered(world, run_id, agent, text):

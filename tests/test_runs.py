@@ -1,6 +1,7 @@
 """The main job, with the real DSH, tmux, Claude Code and Codex."""
 
 import json
+import re
 import shlex
 import subprocess
 
@@ -222,10 +223,10 @@ def test_dsh_keeps_little_in_the_state_folder_and_no_more_with_each_run(world):
     for _ in range(3):
         run_id = world.run(apply=False).run_id
         until(lambda: not world.leftovers([run_id]))
-    kept = [data for data, _ in contents(world.state / "dsh").values()]
-    assert sum(map(len, kept)) < 10_000_000
-    plugins = [data for data in kept if b"unpackAlone" in data]
-    assert 2 <= len(plugins) <= 3  # The source, its compiled form, and perhaps a draft of that.
+    kept = {name: data for name, (data, _) in contents(world.state / "dsh").items()}
+    assert sum(map(len, kept.values())) < 10_000_000
+    compiled = (data for name, data in kept.items() if re.fullmatch(r"compiled/.*/\w{8}", name))
+    assert sum(b"unpackAlone" in data for data in compiled) == 1
 
 
 def test_the_pane_shows_the_work_and_ignores_a_persons_keys(world):

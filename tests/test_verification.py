@@ -144,6 +144,19 @@ def test_one_check_cannot_prepare_the_ground_for_the_next(world):
     assert [check.passed for check in status.verdict.checks] == [True, False, False]
 
 
+def test_a_check_that_changes_no_bytes_still_leaves_no_trace(world):
+    write(world.workspace, {"old": "", "pipe": ""})
+    meddle = "chmod 444 README.md; touch -d 2001-01-01 old; rm pipe; mkfifo pipe"
+    untouched = "ls -l README.md | grep ^-rw && test old -nt /bin/sh -a -f pipe"
+    assert world.run(checks=[meddle, untouched], max_attempts=1).state == "accepted"
+
+
+def test_a_check_that_moves_a_package_leaves_its_dependencies_to_the_next(world):
+    write(world.workspace, {"app/main.js": "", "app/node_modules/left/index.js": ""})
+    checks = ["mv app web", "test -e app/node_modules/left/index.js"]
+    assert world.run(checks=checks, max_attempts=1).state == "accepted"
+
+
 def test_a_build_folder_with_a_cache_tag_serves_the_next_check(world):
     build = "mkdir 'out[1]' && touch 'out[1]/CACHEDIR.TAG' 'out[1]/app' litter"
     status = world.run(checks=[build, "test -e 'out[1]/app' -a ! -e litter"], max_attempts=1)

@@ -191,6 +191,10 @@ class World:
                     return process
         return None
 
+    def child_of_runner(self, run_id, text):
+        children = self.runner(run_id).children()
+        return next(child for child in children if text in " ".join(words_of(child)))
+
     def kill_runner(self, run_id, program="python"):
         doomed = self.processes(run_id)
         until(lambda: self.runner(run_id, program), "the runner").send_signal(signal.SIGKILL)
@@ -200,6 +204,13 @@ class World:
         sockets = [path for path in socket_folder().iterdir() if path.name.partition(".")[0] in ids]
         work = [path for run_id in ids for path in self.state.glob(f"work/{run_id}*")]
         return [*sockets, *work, *(p for run_id in ids for p in self.processes(run_id))]
+
+
+def words_of(process):
+    """Its command line, or nothing if it has ended since it was listed."""
+    with suppress(psutil.Error):
+        return process.cmdline()
+    return []
 
 
 def alive(process):

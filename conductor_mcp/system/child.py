@@ -37,7 +37,7 @@ class Child:
                 stderr=subprocess.STDOUT if one_stream else errors,
                 start_new_session=True,
             )
-        except OSError:
+        except (OSError, ValueError):
             os.close(self._errors)
             raise
         finally:

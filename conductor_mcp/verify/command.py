@@ -3,14 +3,14 @@
 import shutil
 import subprocess
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from conductor_mcp.records.evidence import Outcome
 from conductor_mcp.system.environment import shell
 from conductor_mcp.system.files import remove
 from conductor_mcp.system.sandbox import Sandbox
 from conductor_mcp.system.sandbox.running import run_in
-from conductor_mcp.system.text import one_line
+from conductor_mcp.system.text import one_line, printable
 from conductor_mcp.verify.inventory import Inventory
 from conductor_mcp.verify.runners import PROBES, OutputReader, probe_variables, take_inventory
 
@@ -62,8 +62,10 @@ async def execute(command: str, sandbox: Sandbox, seconds: float) -> Execution:
     env = sandbox.command_env | {"CI": "true", "NO_COLOR": "1"}
     env["PATH"] += f":{sandbox.root}/node_modules/.bin"
     env |= probe_variables(env, sandbox.tmp / "probes", sandbox.tmp / "reports")
+    sandbox = replace(sandbox, check=command)
     reader, started = OutputReader(), time.monotonic()
     exit_code, output = await run_in(sandbox, command, seconds, _OUTPUT_CHARS, env, reader.feed)
     direct = reports.is_dir() and not reports.is_symlink()
     tests = take_inventory(reports, reader.lines, sandbox.root) if direct else Inventory()
+    output = sandbox.environment.redact(printable(output))
     return Execution(command, exit_code, output, round(time.monotonic() - started, 3), tests)

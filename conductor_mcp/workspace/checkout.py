@@ -59,7 +59,6 @@ class Checkout:
         if not (first and tree == self._tree):
             await self._hold(tree)
         self._furnish()
-        self._sandbox = None  # The places for what is lent have just been cleaned away.
 
     async def note_set_up(self) -> None:
         """Remember what the set-up command made: checks keep it, and it is not the work."""
@@ -144,7 +143,7 @@ class Checkout:
         async def hold(git: Git) -> None:
             if any(self.path.iterdir()) and await self._mend(git, tree, keep_ignored):
                 return
-            # Start afresh: git does not mend a folder that was swapped for a link to it.
+            # Start afresh: git mends neither a locked file nor a folder swapped for a link to it.
             for entry in self.path.iterdir():
                 remove(entry)
             await _write(git, tree)
@@ -156,12 +155,13 @@ class Checkout:
         """Try to turn the files that are here into `tree`, and say whether they now match it."""
 
         async def differs() -> bool:
-            # Unlike a list of names, this leaves out files that were touched but are the same.
-            return bool(await git("diff-index", "--numstat", tree))
+            # A file that was only touched counts too: its new mode or time could sway a check.
+            return bool(await git("diff-index", "--name-only", tree))
 
         async def matches_after_cleaning() -> bool:
-            _, different = await together(self._scanner.clean(git, keep_ignored), differs())
-            return not different
+            cleaning = self._scanner.clean(git, keep_ignored)
+            _, different, locked = await together(cleaning, differs(), _has_locked_files(git))
+            return not (different or locked)
 
         # Most checks edit nothing. One that edits a .gitignore would mislead the clean.
         if tree != self._tree or (keep_ignored and await differs()):
@@ -184,6 +184,7 @@ class Checkout:
         assert self._head
         add_repository(self.workspace, self._bare_sandbox, self._head, self._base_index)
         add_what_git_leaves_out(self.workspace, self.snapshot, self.path)
+        self._sandbox = None  # The places for what is lent may have been cleaned away.
 
     def _is_as_carried(self, name: str) -> bool:
         ours, theirs = self.path / name, self.workspace.path / name
@@ -197,3 +198,9 @@ class Checkout:
 
 async def _write(git: Git, tree: str) -> None:
     await git("-c", f"checkout.workers={_WRITERS}", "read-tree", "--reset", "-u", tree)
+
+
+async def _has_locked_files(git: Git) -> bool:
+    """Git misses a chmod in the second when it wrote the file. `fresh` watches large checkouts."""
+    names = [] if is_large(git.index) else await git.names("ls-files", "-z")
+    return any(status and ~status.st_mode & 0o600 for status in statuses(git.cwd, names))

@@ -24,6 +24,7 @@ from conductor_mcp.store.layout import StateFolder, digest
 from conductor_mcp.system.child import Launch
 from conductor_mcp.system.files import write_atomically
 from conductor_mcp.system.sandbox.running import run_in
+from conductor_mcp.system.tasks import background
 from conductor_mcp.system.text import one_line
 
 _READING_TOOLS = {"read", "glob", "grep"}
@@ -158,17 +159,18 @@ class Dsh(Agent):
         self._answer_tool, self._unheard = answer.tool, []
         self._handed_in = self._ending = None
         await self._steer(channel, prompt)
-        while True:
-            match message := await channel.receive():
-                case {"id": call, "method": "conductor/bash", "params": dict(asked)}:
-                    await channel.send({"id": call, "result": await self._bash(asked)})
-                case {"id": _, "error": _}:
-                    channel.result_of(message)
-                case {"params": {"sessionId": self._session, "event": dict(event)}}:
-                    self._dispatch(self._observe, event)
-                case {"params": {"sessionId": self._session, "status": "idle"}} if self._ending:
-                    if self._ending.get("kind") == "error" or not self._unheard:
-                        break
+        async with background() as commands:
+            while True:
+                match message := await channel.receive():
+                    case {"id": call, "method": "conductor/bash", "params": dict(asked)}:
+                        commands.start_soon(self._serve, channel, call, asked)
+                    case {"id": _, "error": _}:
+                        channel.result_of(message)
+                    case {"params": {"sessionId": self._session, "event": dict(event)}}:
+                        self._dispatch(self._observe, event)
+                    case {"params": {"sessionId": self._session, "status": "idle"}} if self._ending:
+                        if self._ending.get("kind") == "error" or not self._unheard:
+                            break
         self._unheard = None
         return self._outcome(self._ending)
 
@@ -182,9 +184,12 @@ class Dsh(Agent):
         )
         return True
 
-    async def _bash(self, asked: Json) -> Json:
+    async def _serve(self, channel: Channel, call: object, asked: Json) -> None:
+        result = await self._bash(asked["command"], asked["seconds"])
+        await channel.send({"id": call, "result": result})
+
+    async def _bash(self, command: str, seconds: float) -> Json:
         """DSH's own sandbox leaves the network and Unix sockets open, so commands run in ours."""
-        command, seconds = asked["command"], asked["seconds"]
         try:
             exit_code, output = await run_in(self.seat.sandbox, command, seconds, _OUTPUT_CHARS)
         except (OSError, ValueError) as error:  # It is too long, or has a null character.

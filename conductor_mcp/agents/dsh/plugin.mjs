@@ -85,8 +85,10 @@ function bash() {
     async execute({ command, timeout_seconds }, { signal }) {
       // Not before the SDK listens too, or it would miss the first lines.
       lines ??= createInterface({ input: process.stdin }).on("line", (line) => {
-        const { id, result } = JSON.parse(line);
-        answers.emit(id, result);
+        try {
+          const { id, result } = JSON.parse(line);
+          answers.emit(id, result);
+        } catch {} // The SDK may have been halfway through the first line.
       });
       const id = randomUUID();
       const params = { command: String(command), seconds: Number(timeout_seconds) || 600 };

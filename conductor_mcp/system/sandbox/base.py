@@ -30,6 +30,8 @@ class Sandbox:
     caches: Sequence[Path] = ()
     """Places inside lent folders that tools must be able to write to."""
     variables: Mapping[str, str] = field(default_factory=dict)
+    check: str = ""
+    """The check to be run, which may read what it names in /tmp. A worker's command may not."""
 
     confines = False
     mounts = False

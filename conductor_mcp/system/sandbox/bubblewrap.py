@@ -1,5 +1,6 @@
 """The sandbox on Linux."""
 
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from conductor_mcp.system.bell import socket_folder
 from conductor_mcp.system.environment import require
 from conductor_mcp.system.sandbox.base import Sandbox, probe
 
+_TMP = Path("/tmp")
 _ISOLATE = ("--unshare-all", "--cap-drop", "ALL", "--die-with-parent")
 _ROOT = ("--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc")
 _REMEDY = (
@@ -41,17 +43,21 @@ class Bubblewrap(Sandbox):
         return socket_folder() / "lent" / folder.relative_to("/")
 
     def around_command(self, argv: Sequence[str]) -> list[str]:
-        options: list[object] = [*_ISOLATE, *_ROOT, "--tmpfs", "/tmp"]
+        options: list[object] = [*_ISOLATE, *_ROOT, "--tmpfs", _TMP]
         if self.network:
             options.append("--share-net")
-        # /tmp is private, but the toolchain or the command may name a folder in the real one.
-        named = " ".join([str(self.workspace), *argv, *self.command_env.values()])
-        shown = set(map(Path, re.findall(r"(?<![\w/.])/tmp/[^/\s:;'\"]+", named)))
-        shown = {folder for folder in shown - {socket_folder()} if folder.is_dir()}
+        # /tmp is private, but the toolchain or a check may name a folder in the real one.
+        text = " ".join([str(self.workspace), self.check, *self.command_env.values()])
+        named = set(map(Path, re.findall(r"(?<![\w/.])/tmp/[^/\s:;'\"]+", text)))
+        real = {Path(os.path.realpath(path)) for path in named}
+        ways = (step for path in real for step in (path, *path.parents))
+        shown = {step for step in ways if step.parent == _TMP and step.is_dir()} - {socket_folder()}
         for folder in shown:
             options += ["--ro-bind", folder, folder]
+        for link in filter(Path.is_symlink, named):
+            options += ["--symlink", os.path.realpath(link), link]
         for path in [*self.unreadable, *listening_sockets()]:
-            visible = not path.is_relative_to("/tmp") or shown & set(path.parents)
+            visible = not path.is_relative_to(_TMP) or shown & set(path.parents)
             if visible and not path.is_relative_to(self.workspace):
                 # As a device it reads as empty. Yarn stops at a ~/.npmrc that it cannot read.
                 options += ["--tmpfs", path] if path.is_dir() else ["--dev-bind", "/dev/null", path]
@@ -76,17 +82,20 @@ class Bubblewrap(Sandbox):
     def _view(self) -> list[object]:
         options: list[object] = ["--tmpfs", self.state, "--tmpfs", socket_folder()]
         options += ["--bind", self.scratch, self.tmp, "--bind", self.checkout, self.root]
-        for place in filter(self._can_mount_at, self.lent):
+        places = [place for place in self.lent if self._is_still_there(place)]
+        for place in places:
             options += ["--ro-bind-try", self.lent[place], place]
-        for place in filter(self._can_mount_at, self.caches):
-            options += ["--tmpfs", place]
+        for cache in self.caches:
+            if cache.parent in places:
+                options += ["--tmpfs", cache]
         return options
 
-    def _can_mount_at(self, place: Path) -> bool:
-        """A command may have put a link on the way, which bwrap would follow out of the view."""
-        way = (step for step in (place, *place.parents) if self.root in step.parents)
-        on_disk = (self.checkout / step.relative_to(self.root) for step in way)
-        return not any(path.is_symlink() or path.is_file() for path in on_disk)
+    def _is_still_there(self, place: Path) -> bool:
+        """A command may have moved it. bwrap would make it again, even through a link."""
+        if not place.is_relative_to(self.root):
+            return True
+        folder = self.checkout.resolve() / place.relative_to(self.root)
+        return folder.is_dir() and folder.resolve() == folder
 
     def _bwrap(self, options: list[object], argv: Sequence[str]) -> list[str]:
         return [self.environment.program("bwrap"), *map(str, options), "--", *argv]

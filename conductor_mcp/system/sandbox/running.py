@@ -9,7 +9,7 @@ from conductor_mcp.records.errors import Fault
 from conductor_mcp.system.child import Child
 from conductor_mcp.system.environment import shell
 from conductor_mcp.system.sandbox.base import Sandbox
-from conductor_mcp.system.text import printable
+from conductor_mcp.system.text import one_line
 
 _STARTED = "\x06"
 _TRIES = 3
@@ -36,7 +36,7 @@ class _Output:
 
     def __str__(self) -> str:
         cut = self._length - len(self.head) - len(self._tail)
-        return printable(self.head + (f"\n[{cut} characters cut]\n" if cut else "") + self._tail)
+        return self.head + (f"\n[{cut} characters cut]\n" if cut else "") + self._tail
 
 
 async def run_in(
@@ -59,8 +59,9 @@ async def run_in(
         child = Child(sandbox.around_command(argv), env, str(sandbox.checkout), one_stream=True)
         exit_code = await _follow(child, output, seconds)
         if exit_code is None or _STARTED in output.head:
-            return exit_code, sandbox.environment.redact(str(output))
-    raise Fault("cannot_verify", f"The sandbox did not start: {output}. Run: conductor-mcp doctor")
+            return exit_code, str(output).replace(_STARTED, "", 1)
+    message = f"The sandbox did not start: {one_line(str(output), 600)}. Run: conductor-mcp doctor"
+    raise Fault("cannot_verify", message)
 
 
 async def _follow(child: Child, output: _Output, seconds: float) -> int | None:
