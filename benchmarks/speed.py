@@ -254,7 +254,13 @@ def source_files(count, folder="src"):
 
 
 def sizes():
-    table("Time added to the hello task", "`git worktree add`", "First run", "Later runs")
+    table(
+        "Time added to the hello task",
+        "`git worktree add`",
+        "First run",
+        "Later runs",
+        "Disk reads",
+    )
     with new_world() as world, over_mcp(world) as call:
         small = statistics.median(conducted_run(world, call, agent="dsh")[0] for _ in range(5))
 
@@ -269,7 +275,7 @@ def sizes():
                 timed(lambda: world.git("worktree", "add", "-q", f"../w{n}"))[0] for n in range(3)
             ]
             world.script([*work, HELLO])
-            firsts, later = [], []
+            firsts, later, read = [], [], psutil.disk_io_counters().read_bytes
             for number in range(3):
                 subprocess.run("sync", check=True)
                 times = [conducted_run(world, call, agent="dsh")[0] - small for _ in range(3)]
@@ -280,7 +286,8 @@ def sizes():
                 f" ({each / floor:.1f}x)" if len(files) > 1 and not work else ""
                 for each in (first, again)
             ]
-            row(label, ms(floor), ms(first) + ratios[0], ms(again) + ratios[1])
+            read = f"{(psutil.disk_io_counters().read_bytes - read) / 3e6:.0f} MB"
+            row(label, ms(floor), ms(first) + ratios[0], ms(again) + ratios[1], read)
 
     for count in (20_000, 200_000):
         measure(f"{count:,} files", source_files(count))

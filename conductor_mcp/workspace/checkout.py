@@ -201,6 +201,9 @@ async def _write(git: Git, tree: str) -> None:
 
 
 async def _has_locked_files(git: Git) -> bool:
-    """Git misses a chmod in the second when it wrote the file. `fresh` watches large checkouts."""
+    """Git misses a chmod that comes in the second when it wrote the file.
+
+    A large checkout is spared the look, since `fresh` watches the second of its first writing.
+    """
     names = [] if is_large(git.index) else await git.names("ls-files", "-z")
     return any(status and ~status.st_mode & 0o600 for status in statuses(git.cwd, names))
