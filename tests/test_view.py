@@ -71,7 +71,9 @@ async def test_a_run_is_answered_and_applied_by_keyboard(world):
         card = await mount(page, client, "dark", **task)
         await expect(card.locator("#headline")).to_have_text(MARKUP)
         await expect(card.locator("body")).to_have_css("background-color", "rgb(27, 28, 31)")
-        for key in ("Tab", *"Say hello", "Tab", "Enter"):
+        await page.keyboard.press("Tab")
+        await expect(card.locator("#message")).to_be_focused()  # It crosses into another process.
+        for key in (*"Say hello", "Tab", "Enter"):
             await page.keyboard.press(key)
 
         await expect(card.locator("#state")).to_have_text("accepted")
